@@ -1,0 +1,28 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: setup demo test lint gpu-store
+
+setup: .venv/ready
+
+.venv/ready: pyproject.toml constraints.txt
+	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[build,dev]'
+	touch $@
+
+demo: setup
+	$(BIN)/aot build manifests --store .aot/store
+	$(BIN)/aot build manifests --store .aot/store
+	$(BIN)/python examples/launch.py .aot/store
+
+test: setup
+	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist loadfile
+
+lint: setup
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+# What tests/gpu and the GPU benchmarks need on a machine that has no compiler.
+gpu-store: setup
+	$(BIN)/python tests/gpu/prebuilt.py .aot/gpu-store

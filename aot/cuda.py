@@ -1,0 +1,84 @@
+"""Finding CUDA's libraries, and asking the driver questions that take no GPU memory."""
+
+import ctypes
+import functools
+import os
+import sys
+
+from aot.errors import CompatibilityError
+
+_CAPABILITY_MAJOR, _CAPABILITY_MINOR = 75, 76
+
+
+@functools.cache
+def _driver() -> ctypes.CDLL | None:
+    try:
+        return ctypes.CDLL("libcuda.so.1")
+    except OSError:
+        return None
+
+
+def driver_version() -> int | None:
+    """The newest CUDA that the driver runs, as 13010 for 13.1; None without a driver."""
+    driver, version = _driver(), ctypes.c_int()
+    if driver is None or driver.cuDriverGetVersion(ctypes.byref(version)):
+        return None
+    return version.value
+
+
+def device_count() -> int:
+    driver, count = _driver(), ctypes.c_int()
+    if driver is None or driver.cuInit(0) or driver.cuDeviceGetCount(ctypes.byref(count)):
+        return 0
+    return count.value
+
+
+def chip_of(ordinal: int) -> int:
+    """The compute capability of a device, as 90 for 9.0."""
+    driver = _driver()
+    if driver is None:
+        raise CompatibilityError("libcuda.so.1 cannot be loaded. Install NVIDIA's driver.")
+    device, major, minor = ctypes.c_int(), ctypes.c_int(), ctypes.c_int()
+    status = (
+        driver.cuInit(0)
+        or driver.cuDeviceGet(ctypes.byref(device), ordinal)
+        or driver.cuDeviceGetAttribute(ctypes.byref(major), _CAPABILITY_MAJOR, device)
+        or driver.cuDeviceGetAttribute(ctypes.byref(minor), _CAPABILITY_MINOR, device)
+    )
+    if status:
+        raise CompatibilityError(
+            f"the CUDA driver gave error {status} for device {ordinal}. "
+            "Check `nvidia-smi`, and that this process did not fork after using CUDA."
+        )
+    return major.value * 10 + minor.value
+
+
+def runtime_files(major: int) -> list[str]:
+    """The copies of libcudart that are in NVIDIA's wheel or a toolkit's folder."""
+    wheel = os.path.join("nvidia", "cuda_runtime" if major == 12 else f"cu{major}", "lib")
+    homes = [os.environ.get(name) for name in ("CUDA_HOME", "CUDA_PATH")] + ["/usr/local/cuda"]
+    folders = [os.path.join(entry, wheel) for entry in sys.path if entry]
+    folders += [os.path.join(home, "lib64") for home in homes if home]
+    paths = (os.path.join(folder, f"libcudart.so.{major}") for folder in folders)
+    return [path for path in paths if os.path.isfile(path)]
+
+
+def runtime_advice(major: int) -> str:
+    package = "nvidia-cuda-runtime-cu12" if major == 12 else f"'nvidia-cuda-runtime=={major}.*'"
+    return f"Run `pip install {package}`, or add a CUDA {major} toolkit to LD_LIBRARY_PATH."
+
+
+def load_runtime(major: int) -> None:
+    """Make libcudart available to libraries: the process's own, a wheel's or the system's."""
+    name = f"libcudart.so.{major}"
+    attempts = [(name, os.RTLD_NOLOAD), *((path, 0) for path in runtime_files(major)), (name, 0)]
+    for path, mode in attempts:
+        try:
+            ctypes.CDLL(path, mode)
+            return
+        except OSError:
+            continue
+    raise CompatibilityError(
+        f"these kernels were built for CUDA {major}, and {name} cannot be found. "
+        + runtime_advice(major)
+    )

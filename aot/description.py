@@ -1,0 +1,48 @@
+"""What a library says of itself: its variants, in the order in which it prefers them."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+from aot.labels import Label
+from aot.spec import Signature
+
+
+@dataclass(frozen=True)
+class Member:
+    labels: dict[str, Label]
+    group: int  # its choice of selectors; see `release.group_of`
+    symbol: str
+    signature: Signature
+
+
+@dataclass(frozen=True)
+class Description:
+    kernel: str
+    arch: str
+    members: list[Member]
+
+    @classmethod
+    def of(cls, kernel: str, arch: str, in_manifest_order: Iterable[Member]) -> "Description":
+        members = sorted(in_manifest_order, key=lambda m: m.signature.specificity, reverse=True)
+        return cls(kernel, arch, members)
+
+    def to_json(self) -> dict[str, Any]:
+        variants = [
+            {
+                "labels": list(member.labels.items()),
+                "group": member.group,
+                "symbol": member.symbol,
+                "signature": member.signature.to_json(),
+            }
+            for member in self.members
+        ]
+        return {"kernel": self.kernel, "arch": self.arch, "variants": variants}
+
+    @classmethod
+    def from_json(cls, data: dict[str, Any]) -> "Description":
+        members = [
+            Member(dict(v["labels"]), v["group"], v["symbol"], Signature.from_json(v["signature"]))
+            for v in data["variants"]
+        ]
+        return cls(data["kernel"], data["arch"], members)

@@ -1,0 +1,74 @@
+"""The element types: their names, spellings and DLPack codes."""
+
+from typing import NamedTuple
+
+INT, UINT, FLOAT, BFLOAT, BOOL = 0, 1, 2, 4, 6
+
+
+class DType(NamedTuple):
+    name: str
+    code: int  # DLPack's
+    bits: int
+    dsl: str  # the attribute of `cutlass`
+    lanes: int = 1
+
+    @property
+    def size(self) -> int:
+        return self.bits * self.lanes // 8
+
+    @property
+    def is_integer(self) -> bool:
+        return self.code in (INT, UINT, BOOL)
+
+    @property
+    def is_scalar(self) -> bool:
+        """Whether a kernel can take one by value."""
+        return self.code in (INT, UINT, FLOAT, BFLOAT, BOOL)
+
+    @property
+    def bounds(self) -> tuple[int, int]:
+        """The least and greatest value of an integer that a call can carry."""
+        if self.code == BOOL:
+            return 0, 1
+        if self.code == UINT:
+            return 0, min(2**self.bits, 2**63) - 1
+        return -(2 ** (self.bits - 1)), 2 ** (self.bits - 1) - 1
+
+
+DTYPES = {
+    dtype.name: dtype
+    for dtype in (
+        DType("float16", FLOAT, 16, "Float16"),
+        DType("bfloat16", BFLOAT, 16, "BFloat16"),
+        DType("float32", FLOAT, 32, "Float32"),
+        DType("float64", FLOAT, 64, "Float64"),
+        *(DType(f"int{bits}", INT, bits, f"Int{bits}") for bits in (8, 16, 32, 64)),
+        *(DType(f"uint{bits}", UINT, bits, f"Uint{bits}") for bits in (8, 16, 32, 64)),
+        DType("bool", BOOL, 8, "Boolean"),
+        DType("float8_e4m3fn", 10, 8, "Float8E4M3FN"),
+        DType("float8_e5m2", 12, 8, "Float8E5M2"),
+        DType("float8_e8m0fnu", 14, 8, "Float8E8M0FNU"),
+        DType("float4_e2m1fnx2", 17, 4, "Float4E2M1FNx2", lanes=2),
+    )
+}
+
+_SPELLINGS = {
+    **{name.replace("_", ""): name for name in DTYPES},
+    **{f"{short}{bits}": f"float{bits}" for short in ("f", "fp") for bits in (16, 32, 64)},
+    **{f"i{bits}": f"int{bits}" for bits in (8, 16, 32, 64)},
+    **{f"u{bits}": f"uint{bits}" for bits in (8, 16, 32, 64)},
+    **dict.fromkeys(("e4m3", "e4m3fn", "fp8e4m3", "fp8e4m3fn"), "float8_e4m3fn"),
+    **dict.fromkeys(("e5m2", "fp8e5m2"), "float8_e5m2"),
+    "bf16": "bfloat16",
+}
+# Ordinary words too (`mode: half`), so they name a dtype only where one is expected.
+_WORDS = {"half": "float16", "float": "float32", "double": "float64", "boolean": "bool"}
+_MODULES = ("torch", "cutlass", "cute", "numpy", "np", "cupy", "jnp", "mldtypes")
+
+
+def find_dtype(text: str, *, expected: bool = True) -> str | None:
+    """The canonical name for a spelling such as `bf16` or `torch.bfloat16`, if it is one."""
+    module, _, word = text.strip().lower().replace("_", "").rpartition(".")
+    if module and module not in _MODULES:
+        return None
+    return _SPELLINGS.get(word) or (_WORDS.get(word) if expected or module else None)

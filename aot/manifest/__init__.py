@@ -1,0 +1,6 @@
+"""Manifests: from YAML files to the variants that they list. No kernel code runs here."""
+
+from aot.manifest.files import load
+from aot.manifest.model import Manifest, Point, Program
+
+__all__ = ["Manifest", "Point", "Program", "load"]

@@ -1,0 +1,82 @@
+"""Finding the manifests under some paths, and reporting all of their faults at once."""
+
+import os
+import re
+from collections.abc import Collection, Iterable, Iterator
+from pathlib import Path
+
+from aot.arch import TARGETS
+from aot.errors import ManifestError, Problem
+from aot.manifest import document
+from aot.manifest.model import Manifest
+from aot.manifest.nodes import Node, Problems
+from aot.manifest.reader import kernel_name, read_manifest
+
+# In a folder, a YAML file with none of these keys is something else, such as a kernel's data.
+_TELLTALE = re.compile(rb"""(^|[\r\n{,])[ \t]*["']?(kernel|entry|factory|arch)["']?[ \t]*:""")
+_KEYS = {"kernel", "entry", "factory", "arch"}
+_MAX_SHOWN = 100
+
+
+def load(
+    paths: Iterable[str | os.PathLike[str]], targets: Collection[str] = TARGETS
+) -> list[Manifest]:
+    """The manifests that `paths` name. `targets` are the architectures that may be built."""
+    manifests: list[Manifest] = []
+    faults: list[Problem] = []
+    kernels: dict[str, str] = {}
+    seen: set[Path] = set()
+    for given in map(Path, paths):
+        in_folder, any_found = given.is_dir(), False
+        for path in _yaml_files(given) if in_folder else [given]:
+            problems = Problems(str(path))
+            try:
+                with path.open("rb") as file:
+                    data = file.read(document.MAX_BYTES + 1)
+            except OSError as error:
+                faults.append(Problem(str(path), 0, "", f"{error.strerror}. Check the path."))
+                any_found = True
+                continue
+            root = problems.attempt(document.parse, data, problems)
+            if in_folder and not _is_manifest(root, data):
+                continue
+            any_found = True
+            if path.resolve() in seen:
+                continue
+            seen.add(path.resolve())
+            if root is not None:
+                with problems.catching():
+                    manifests.append(read_manifest(root, path, targets, problems))
+                with problems.catching():
+                    name, line = kernel_name(root)
+                    if kernels.setdefault(name, f"{path}:{line}") != f"{path}:{line}":
+                        message = f"{name!r} is also the kernel of {kernels[name]}. Rename one."
+                        problems.add(line, "kernel", message)
+            faults += sorted(problems.found, key=lambda problem: problem.line)
+        if not any_found:
+            message = "no manifest (.yaml or .yml) is under this folder. `aot init` writes one."
+            faults.append(Problem(str(given), 0, "", message))
+    if faults:
+        lines = [str(fault) for fault in faults[:_MAX_SHOWN]]
+        if len(faults) > _MAX_SHOWN:
+            lines.append(f"and {len(faults) - _MAX_SHOWN} more")
+        raise ManifestError("\n".join(lines), faults)
+    return manifests
+
+
+def _is_manifest(root: Node | None, data: bytes) -> bool:
+    if root is None:
+        # It did not parse, so look for the keys in bytes of any encoding.
+        return bool(_TELLTALE.search(re.sub(rb"[\x00\x80-\xff]", b"", data)))
+    return isinstance(root.value, dict) and not _KEYS.isdisjoint(root.value)
+
+
+def _yaml_files(folder: Path) -> Iterator[Path]:
+    for parent, folders, files in os.walk(folder):
+        if "pyvenv.cfg" in files:
+            folders.clear()
+            continue
+        folders[:] = sorted(name for name in folders if not name.startswith("."))
+        for name in sorted(files):
+            if name.lower().endswith((".yaml", ".yml")) and not name.startswith("."):
+                yield Path(parent, name)

@@ -1,0 +1,145 @@
+"""The combinations of a manifest's axes, and which axes a call cannot reveal."""
+
+import itertools
+import math
+import re
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, Generic, TypeVar
+
+from aot.arch import find_arch
+from aot.errors import suggest
+from aot.labels import Label, find_label, spell
+from aot.manifest.axes import Axis, part, references, substitute
+from aot.manifest.model import Point
+from aot.manifest.nodes import Invalid, Node, Problems
+from aot.spec import Scalar, Signature
+
+MAX_VARIANTS = 250_000
+
+T = TypeVar("T")
+Combination = tuple[int, ...]  # a position on each axis
+
+
+def combinations(axes: Sequence[Axis], exclude: Node, problems: Problems) -> Iterator[Combination]:
+    """Every combination that is not excluded, in manifest order."""
+    total = math.prod(len(axis.values) for axis in axes)
+    if total > MAX_VARIANTS:
+        raise Invalid(
+            axes[-1].values[0].line,
+            "matrix",
+            f"{total} variants is over the limit of {MAX_VARIANTS}. "
+            "Make some dimensions dynamic, or split the manifest.",
+        )
+    rules = [problems.attempt(_rule, item, axes) for item in exclude.items()]
+    excluded: set[Combination] = set()
+    for rule in dict.fromkeys(rule for rule in rules if rule):
+        excluded.update(itertools.product(*rule))
+    if total and len(excluded) == total:
+        raise Invalid(exclude.key_line, "exclude", "this excludes every variant. Remove a rule.")
+    every = itertools.product(*(range(len(axis.values)) for axis in axes))
+    return (combination for combination in every if combination not in excluded)
+
+
+def _rule(node: Node, axes: Sequence[Axis]) -> tuple[Sequence[int], ...]:
+    """The positions, on each axis, that one rule of `exclude` covers."""
+    expected = "a mapping such as {arch: sm_80, dtype: float16}"
+    wanted = node.mapping("exclude", expected)
+    if not wanted:
+        raise node.wrong("exclude", expected)
+    by_name = {axis.name: axis for axis in axes}
+    covered: dict[str, Sequence[int]] = {axis.name: range(len(axis.values)) for axis in axes}
+    for name, item in wanted.items():
+        field = f"exclude.{name}"
+        if name not in by_name:
+            raise Invalid(
+                item.key_line, field, f"no axis is named {name!r}. {suggest(name, by_name)}"
+            )
+        labels = by_name[name].labels
+        whole = item.value is None or find_label(labels, item.plain()) is not None
+        positions = []
+        for one in [item] if whole else item.items() or [item]:
+            value = (find_arch(one.text) or one.text) if name == "arch" else one.plain()
+            position = find_label(labels, value)
+            if position is None:
+                hint = suggest(spell(value), map(spell, labels))
+                message = f"this matches nothing: {name} has no value {spell(value)!r}. {hint}"
+                raise Invalid(one.line, field, message)
+            positions.append(position)
+        covered[name] = tuple(positions)
+    return tuple(covered.values())
+
+
+class Section(Generic[T]):
+    """A part of the manifest, read once for each combination of the axes that it uses."""
+
+    def __init__(
+        self,
+        node: Node,
+        field: str,
+        read: Callable[..., T],
+        axes: Sequence[Axis],
+        problems: Problems,
+        also: Iterable[str] = (),
+    ) -> None:
+        self._node, self._field, self._read, self._problems = node, field, read, problems
+        self.uses = {use.path[0] for use in references(node, field)} | set(also)
+        self._axes = [(index, axis) for index, axis in enumerate(axes) if axis.name in self.uses]
+        self._known: dict[Combination, T | None] = {}
+
+    def at(self, combination: Combination, *extra: Any) -> T | None:
+        """Its value, or None if it is faulty. `extra` may depend only on the axes it uses."""
+        key = tuple([combination[index] for index, _ in self._axes])
+        if key not in self._known:
+            point = {axis.name: axis.values[combination[index]] for index, axis in self._axes}
+            self._known[key] = None
+            with self._problems.catching():
+                node = substitute(self._node, self._field, point)
+                self._known[key] = self._read(node, point, *extra)
+        return self._known[key]
+
+
+def bare_names(require: Node) -> set[str]:
+    """Words in `require`, where an axis may be written without its `$`."""
+    return set(re.findall(r"(?<![$.{\w])[A-Za-z_]\w*", spell(require.plain())))
+
+
+def find_selectors(
+    axes: Sequence[Axis], args: Node, require: Node, points: Sequence[Point]
+) -> list[str]:
+    """The axes that the caller must name, because a call looks the same for two of their values."""
+    scalars = {f"args.{a.name}" for a in points[0].variant.signature.args if isinstance(a, Scalar)}
+    shown = [
+        use.path
+        for use in (*references(args, "args"), *references(require, "require"))
+        if use.field not in scalars and not use.field.endswith(".out")
+    ]
+    shown += [(name,) for name in bare_names(require) - {*points[0].variant.signature.dimensions}]
+    selectors = set()
+    for axis in axes:
+        present = {spell(point.labels[axis.name]) for point in points}
+        paths = [path[1:] for path in shown if path[0] == axis.name]
+        views = {
+            spell([part(value, path)[0].plain() for path in paths])
+            for label, value in zip(axis.labels, axis.values, strict=True)
+            if spell(label) in present
+        }
+        if len(views) < len(present):
+            selectors.add(axis.name)
+    # Axes can also hide each other, as `a` and `b` do in `n == $a * $b`.
+    seen: dict[tuple[object, ...], dict[str, Label]] = {}
+    named = sorted(selectors)
+    for point in points:
+        chosen = [spell(point.labels[name]) for name in named]
+        view = point.variant.arch, _visible(point.variant.signature), *chosen
+        first = seen.setdefault(view, point.labels)
+        if first is not point.labels:
+            selectors.update(a for a in first if spell(first[a]) != spell(point.labels[a]))
+    return [axis.name for axis in axes if axis.name in selectors]
+
+
+def _visible(signature: Signature) -> object:
+    args = (
+        None if isinstance(arg, Scalar) else (arg.dtype, arg.shape, arg.order, arg.align)
+        for arg in signature.args
+    )
+    return tuple(args), frozenset(signature.require)

@@ -1,0 +1,102 @@
+"""What a release's libraries were built from, and how two recipes differ."""
+
+import json
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+from aot import conditions
+from aot.digests import canonical
+from aot.errors import IntegrityError
+from aot.labels import Label, spell
+from aot.recipe import Context, Recipe
+from aot.release import Library, check_format
+from aot.spec import Tensor, Variant
+from aot.store import Store
+from aot.store.releases import read_blob
+
+FORMAT = 1
+
+Built = tuple[dict[str, Label], Recipe]
+
+
+def encode_recipes(variants: Iterable[Built]) -> bytes:
+    contexts, items = {}, []
+    for labels, recipe in variants:
+        name = recipe.context.digest
+        if name not in contexts:
+            contexts[name] = recipe.context.to_json()
+        variant = recipe.variant.to_json()
+        items.append({"labels": list(labels.items()), "variant": variant, "context": name})
+    return canonical({"format": FORMAT, "contexts": contexts, "variants": items})
+
+
+def read_recipes(store: Store, release: str, library: Library) -> list[Built]:
+    what = f"the recipes {library.recipes[:12]} of release {release[:12]}"
+    data = read_blob(store, release, "recipes", library.recipes)
+    try:
+        document = json.loads(data)
+        check_format(document["format"], FORMAT, what)
+        contexts = {name: Context.from_json(item) for name, item in document["contexts"].items()}
+        return [
+            (dict(v["labels"]), Recipe(Variant.from_json(v["variant"]), contexts[v["context"]]))
+            for v in document["variants"]
+        ]
+    except (ValueError, TypeError, LookupError, AttributeError) as error:
+        raise IntegrityError(f"{what} are malformed ({error!r}). Build it again.") from None
+
+
+def differences(old: Recipe, new: Recipe) -> list[str]:
+    """Each input that differs, in words."""
+    found = list(_compare("", _settings(old.variant), _settings(new.variant), quote=True))
+    before, after = old.context, new.context
+    if before.digest != after.digest:
+        changed = [
+            *_compare("source ", before.sources.files, after.sources.files),
+            *_compare("package ", before.packages, after.packages),
+            *_compare("toolchain part ", before.toolchain, after.toolchain),
+        ]
+        found += changed or ["the kernel's imports or folders changed"]
+    return found
+
+
+def _compare(
+    kind: str, old: Mapping[str, str], new: Mapping[str, str], *, quote: bool = False
+) -> Iterator[str]:
+    for name in {**old, **new}:
+        if name not in old:
+            yield f"{kind}{name} was added"
+        elif name not in new:
+            yield f"{kind}{name} was removed"
+        elif old[name] != new[name]:
+            yield f"{kind}{name} changed" + (f" from {old[name]} to {new[name]}" if quote else "")
+
+
+def _settings(variant: Variant) -> dict[str, str]:
+    signature = variant.signature
+    settings = {
+        variant.kind: str(variant.entry),
+        "the order of args": ", ".join(arg.name for arg in signature.args),
+        **{f"value {name}": _value(value) for name, value in variant.values.items()},
+        **{f"env.{name}": repr(text) for name, text in variant.env.items()},
+    }
+    for arg in signature.args:
+        parts: dict[str, Any] = {"dtype": arg.dtype}
+        if isinstance(arg, Tensor):
+            parts |= {"shape": arg.shape, "layout": arg.layout, "align": arg.align, "out": arg.out}
+        settings |= {f"args.{arg.name}.{key}": spell(value) for key, value in parts.items()}
+    if signature.require:
+        settings["require"] = spell([conditions.render(term) for term in signature.require])
+    if variant.storage:
+        settings["storage"] = str(variant.storage)
+    return settings
+
+
+def _value(value: Any) -> str:
+    match value:
+        case {"map": pairs}:
+            return spell({key: _value(item) for key, item in pairs})
+        case dict():
+            return spell(next(iter(value.values())))
+        case list():
+            return spell([_value(item) for item in value])
+    return repr(value) if isinstance(value, str) else spell(value)

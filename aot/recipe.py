@@ -1,0 +1,73 @@
+"""Recipes: all that decides a variant's bytes, with no absolute path, time or host name."""
+
+from dataclasses import asdict, dataclass
+from functools import cached_property
+from typing import Any
+
+from aot.digests import digest_json
+from aot.spec import Variant
+
+FORMAT = 1
+
+
+@dataclass(frozen=True)
+class Sources:
+    """A kernel's own files. Paths are relative to a folder that holds all of them."""
+
+    files: dict[str, str]  # path to digest
+    base: str  # the manifest's folder
+    roots: list[str]  # where imports look
+    modules: dict[str, str]  # the name to import each of the manifest's .py files by
+    imports: list[str]  # top-level names that are neither these files nor the standard library
+    preload: list[str]  # the modules of those that are imported unconditionally
+
+
+@dataclass(frozen=True)
+class Context:
+    """The part of a recipe that many variants share."""
+
+    sources: Sources
+    packages: dict[str, str]  # installed package to the digest of its content
+    toolchain: dict[str, str]  # part to fingerprint
+
+    @cached_property
+    def digest(self) -> str:
+        return digest_json(self.to_json())
+
+    def to_json(self) -> dict[str, Any]:
+        return {"format": FORMAT, **asdict(self)}
+
+    @classmethod
+    def from_json(cls, data: dict[str, Any]) -> "Context":
+        return cls(Sources(**data["sources"]), dict(data["packages"]), dict(data["toolchain"]))
+
+
+@dataclass(frozen=True)
+class Recipe:
+    variant: Variant
+    context: Context
+
+    @cached_property
+    def _variant_digest(self) -> str:
+        return digest_json(self.variant.to_json())
+
+    @property
+    def key(self) -> str:
+        """Where the object is cached. A context's objects share a prefix, to be listed at once."""
+        return f"cache/objects/{self.context.digest}/{self._variant_digest}"
+
+    @property
+    def symbol(self) -> str:
+        # From the variant alone, so that editing a comment compiles to the same bytes.
+        return f"v{self._variant_digest[:24]}"
+
+    def to_json(self) -> dict[str, Any]:
+        return {"variant": self.variant.to_json(), "context": self.context.to_json()}
+
+    @classmethod
+    def from_json(cls, data: dict[str, Any]) -> "Recipe":
+        return cls(Variant.from_json(data["variant"]), Context.from_json(data["context"]))
+
+
+def source_key(digest: str) -> str:
+    return f"cache/sources/{digest}"

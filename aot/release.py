@@ -1,0 +1,101 @@
+"""The index of a release: which libraries it holds, and how a caller picks among them."""
+
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from aot.digests import canonical, digest, is_digest
+from aot.errors import CompatibilityError, IntegrityError
+from aot.labels import Label
+
+FORMAT = 1
+
+
+@dataclass(frozen=True)
+class Library:
+    digest: str
+    size: int
+    variants: int
+    recipes: str  # the digest of the blob that records what it was built from
+    glibc: str  # the least version that it loads with
+
+
+@dataclass(frozen=True)
+class Kernel:
+    name: str
+    manifest: str  # the file's name, for messages
+    args: list[str]
+    outputs: list[str]
+    axes: dict[str, list[Label]]
+    selectors: list[str]
+    # Which axis decides a part of the signature, such as "x.shape[1]": "hidden".
+    origins: dict[str, str]
+    libraries: dict[str, Library]
+
+
+@dataclass(frozen=True)
+class Platform:
+    """What the libraries were built for."""
+
+    machine: str
+    cuda: int
+    tvm_ffi: str
+    dsl: str
+
+
+@dataclass(frozen=True)
+class Index:
+    platform: Platform
+    kernels: dict[str, Kernel]
+
+    def encode(self) -> bytes:
+        kernels = [
+            # Canonical JSON sorts keys, and the order of axes matters to people.
+            {**asdict(kernel), "axes": list(kernel.axes.items())}
+            for _, kernel in sorted(self.kernels.items())
+        ]
+        return canonical({"format": FORMAT, "platform": asdict(self.platform), "kernels": kernels})
+
+    @classmethod
+    def decode(cls, data: bytes, release: str) -> "Index":
+        what = f"the index of release {release[:12]}"
+        verify(data, release, what)
+        try:
+            document = json.loads(data)
+            check_format(document["format"], FORMAT, what)
+            kernels = {item["name"]: _kernel(item) for item in document["kernels"]}
+            return cls(Platform(**document["platform"]), kernels)
+        except (ValueError, TypeError, LookupError, AttributeError, RecursionError) as error:
+            raise IntegrityError(f"{what} is malformed ({error!r}). Build it again.") from None
+
+
+def _kernel(item: dict[str, Any]) -> Kernel:
+    libraries = {arch: Library(**library) for arch, library in item["libraries"].items()}
+    if not all(is_digest(lib.digest) and is_digest(lib.recipes) for lib in libraries.values()):
+        raise ValueError("a library's digest is not one")
+    return Kernel(**{**item, "axes": dict(item["axes"]), "libraries": libraries})
+
+
+def verify(data: bytes, expected: str, what: str) -> bytes:
+    actual = digest(data)
+    if actual != expected:
+        raise IntegrityError(
+            f"{what} is damaged: its digest is {actual[:12]}, and should be {expected[:12]}. "
+            "Run the build that made it again, which rewrites it, or restore it from a backup."
+        )
+    return data
+
+
+def check_format(found: int, known: int, what: str) -> None:
+    if found > known:
+        raise CompatibilityError(
+            f"{what} has format {found}, and this cute-aot reads up to format {known}. "
+            "Upgrade cute-aot."
+        )
+
+
+def group_of(selectors: Sequence[str], labels: Mapping[str, Label]) -> int:
+    """The number by which a library knows one choice of selectors."""
+    chosen = [[axis, labels[axis]] for axis in selectors]
+    return int(digest(canonical(chosen))[:15], 16) if chosen else 0

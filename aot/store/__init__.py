@@ -1,0 +1,23 @@
+"""Where releases, tags and the build cache are kept."""
+
+import os
+
+from aot.errors import UsageError
+from aot.store.base import Store
+from aot.store.directory import DirectoryStore
+
+__all__ = ["Store", "open_store", "store_url"]
+
+
+def store_url(location: str | os.PathLike[str] | None) -> str:
+    """One spelling for the store at `location`, which defaults to `AOT_STORE`."""
+    url = os.fspath(location or os.environ.get("AOT_STORE") or ".aot/store").removeprefix("file://")
+    return url.rstrip("/") if "://" in url else os.path.abspath(os.path.expanduser(url))
+
+
+def open_store(location: str | os.PathLike[str] | None, *, create: bool = False) -> Store:
+    url = store_url(location)
+    scheme, found, _ = url.partition("://")
+    if not found:
+        return DirectoryStore(url, create=create)
+    raise UsageError(f"there is no kind of store called {scheme}://. Give a folder.")

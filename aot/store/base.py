@@ -1,0 +1,57 @@
+"""The interface of a store: flat keys, whole values, idempotent writes."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator
+from typing import NamedTuple, TypeVar
+
+from aot.errors import UsageError
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+
+class Entry(NamedTuple):
+    key: str
+    size: int
+    modified: float
+
+
+class Store(ABC):
+    """None means absent. Whatever keeps a store from answering raises `StoreError`."""
+
+    url: str
+    # How many requests are worth having in flight.
+    parallelism = 1
+
+    @abstractmethod
+    def get(self, key: str) -> bytes | None: ...
+
+    @abstractmethod
+    def put(self, key: str, data: bytes) -> None:
+        """Write all of `data` or none of it. Of racing writers, one wins and all succeed."""
+
+    @abstractmethod
+    def scan(self, prefix: str) -> Iterator[Entry]:
+        """Every entry under `prefix`, which ends in a slash, in no particular order."""
+
+    @abstractmethod
+    def delete(self, key: str) -> None:
+        """Remove `key` if it is there."""
+
+    def each(self, request: Callable[[T], R], items: Iterable[T]) -> list[R]:
+        """`request` for every item, as many at a time as suits this store."""
+        if self.parallelism == 1:
+            return [request(item) for item in items]
+        from concurrent.futures import ThreadPoolExecutor
+
+        pool = ThreadPoolExecutor(self.parallelism)
+        try:
+            return list(pool.map(request, items))
+        finally:
+            pool.shutdown(wait=False, cancel_futures=True)
+
+
+def check_key(key: str) -> str:
+    if "\0" in key or any(not part or part[0] == "." for part in key.split("/")):
+        raise UsageError(f"{key!r} is not a store key: no part may be empty or start with a dot")
+    return key

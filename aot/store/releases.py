@@ -1,0 +1,39 @@
+"""Reading a release's files from a store, verified."""
+
+from aot.errors import IntegrityError, NotFoundError
+from aot.release import Index, verify
+from aot.store.base import Store
+
+
+def index_key(release: str) -> str:
+    return f"releases/{release}/index.json"
+
+
+def blob_key(release: str, kind: str, digest: str) -> str:
+    """`kind` is "libraries", "recipes" or "sources"."""
+    return f"releases/{release}/{kind}/{digest}{'.so' if kind == 'libraries' else ''}"
+
+
+def read_index_bytes(store: Store, release: str) -> bytes:
+    key = index_key(release)
+    data = store.get(key)
+    if data is None:
+        raise NotFoundError(
+            f"{store.url} has no release {release}. Check the digest and the store."
+        )
+    return verify(data, release, f"{store.url}/{key}")
+
+
+def read_index(store: Store, release: str) -> Index:
+    return Index.decode(read_index_bytes(store, release), release)
+
+
+def read_blob(store: Store, release: str, kind: str, digest: str) -> bytes:
+    key = blob_key(release, kind, digest)
+    data = store.get(key)
+    if data is None:
+        raise IntegrityError(
+            f"{store.url}/{key} is missing, though its release lists it. "
+            "Run the build that made it again, or restore it from a backup."
+        )
+    return verify(data, digest, f"{store.url}/{key}")
