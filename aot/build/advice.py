@@ -1,0 +1,45 @@
+"""Finishing a compile's messages with what only the manifest's machine knows."""
+
+import itertools
+import os
+import re
+
+from aot.build.plan import Planned
+from aot.compiler.outcome import SOURCES, Outcome
+
+
+def error_text(planned: Planned, outcome: Outcome) -> str | None:
+    if outcome.error is None:
+        return None
+    root, folder = planned.snapshot.root, planned.manifest.path.resolve().parent
+    shown = os.path.relpath(root) if root.is_relative_to(os.getcwd()) else str(root)
+    text = outcome.error.replace(SOURCES, "" if shown == "." else f"{shown}/")
+    text = re.sub(r"<relative:(.*?)>", lambda match: os.path.relpath(match[1], folder), text)
+
+    candidates = [root / outcome.missing_file] if outcome.missing_file else []
+    if module := outcome.missing_module:
+        stem = module.replace(".", "/")
+        places = [root / place for place in planned.snapshot.sources.roots]
+        candidates += [place / name for place in places for name in (f"{stem}.py", stem)]
+        # The kernel may have put a folder of its own on sys.path.
+        nearby = (root.glob(f"*/{stem}.py"), root.parent.glob(f"*/{stem}.py"))
+        candidates += itertools.chain.from_iterable(nearby)
+    for path in candidates:
+        if os.path.exists(path):
+            return (
+                f"{text}\nThe compile sees only the files in its cache key. Add "
+                f"`sources: [{os.path.relpath(path, folder)}]` to {planned.manifest.path}."
+            )
+    return f"{text}\nInstall {module!r} where the kernel is compiled." if module else text
+
+
+def warnings(planned: Planned, outcome: Outcome) -> list[str]:
+    found = []
+    for warning in outcome.warnings:
+        name = warning.removeprefix("unbound:")
+        if name == warning:
+            found.append(warning)
+        elif name not in planned.manifest.substituted:
+            entry = planned.point.variant.entry.name
+            found.append(f"{entry} has no parameter {name!r}, so it has no effect. Is it misspelt?")
+    return [f"{planned.manifest.path}: {warning}" for warning in found]

@@ -1,0 +1,75 @@
+"""Writing a release: its content first, then its index."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from aot.build.plan import PlannedLibrary
+from aot.digests import digest
+from aot.errors import BuildError
+from aot.provenance import encode_recipes
+from aot.release import Index, Kernel, Library, Platform
+from aot.store import Store, sealed
+from aot.store.releases import blob_key, index_key
+
+
+class Linked(NamedTuple):
+    digest: str
+    size: int
+    glibc: str
+
+
+def find_linked(store: Store, library: PlannedLibrary) -> Linked | None:
+    record = sealed.read_cached(store, library.job.key)
+    return record and Linked(digest(record.payload), len(record.payload), record.header["glibc"])
+
+
+def ensure(store: Store, key: str, data: bytes) -> None:
+    """Write unless the store holds exactly this already, which also mends damage."""
+    if store.get(key) != data:
+        store.put(key, data)
+
+
+def publish(
+    store: Store, platform: Platform, libraries: Sequence[PlannedLibrary], linked: dict[str, Linked]
+) -> str:
+    """The digest of the release of `libraries`, which `linked` describes by their jobs' keys."""
+    kernels: dict[str, Kernel] = {}
+    blobs: dict[tuple[str, str], bytes] = {}
+    for library in libraries:
+        recipes = encode_recipes((v.point.labels, v.recipe) for v in library.variants)
+        blobs["recipes", digest(recipes)] = recipes
+        for snapshot in {id(v.snapshot): v.snapshot for v in library.variants}.values():
+            blobs |= {("sources", name): data for name, data in snapshot.contents.items()}
+        name, size, glibc = linked[library.job.key]
+        kernel = kernels.setdefault(library.manifest.kernel, _kernel(library))
+        kernel.libraries[library.arch] = Library(
+            name, size, len(library.variants), digest(recipes), glibc
+        )
+    index = Index(platform, kernels).encode()
+    release = digest(index)
+
+    def copy(library: PlannedLibrary) -> None:
+        expected = linked[library.job.key].digest
+        record = sealed.read_cached(store, library.job.key)
+        if record is None or digest(record.payload) != expected:
+            raise BuildError("a library left the cache while the build ran. Build again.")
+        ensure(store, blob_key(release, "libraries", expected), record.payload)
+
+    store.each(copy, libraries)
+    store.each(lambda blob: ensure(store, blob_key(release, *blob), blobs[blob]), blobs)
+    ensure(store, index_key(release), index)
+    return release
+
+
+def _kernel(library: PlannedLibrary) -> Kernel:
+    manifest, signature = library.manifest, library.variants[0].point.variant.signature
+    return Kernel(
+        name=manifest.kernel,
+        manifest=manifest.path.name,
+        args=[arg.name for arg in signature.args],
+        outputs=[tensor.name for tensor in signature.tensors if tensor.out],
+        axes=manifest.axes,
+        selectors=manifest.selectors,
+        origins=manifest.origins,
+        libraries={},
+    )

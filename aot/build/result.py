@@ -1,0 +1,72 @@
+"""The report of a build."""
+
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+from aot.labels import Label, spell_point
+
+_MAX_SHOWN = 10
+
+
+@dataclass(frozen=True)
+class Compile:
+    """A variant that the cache lacked."""
+
+    kernel: str
+    arch: str
+    labels: dict[str, Label]
+    why: list[str]
+    seconds: float
+    error: str | None
+
+    def __str__(self) -> str:
+        return f"{self.kernel} {self.arch} {spell_point(self.labels)}".rstrip()
+
+
+@dataclass
+class BuildResult:
+    """`compiled`, `cached` and `failed` add up to `variants`. `release` is None on failure."""
+
+    store: str
+    tag: str
+    variants: int
+    release: str | None = None
+    seconds: float = 0.0
+    compiles: list[Compile] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+
+    @property
+    def failed(self) -> int:
+        return sum(item.error is not None for item in self.compiles)
+
+    @property
+    def compiled(self) -> int:
+        return len(self.compiles) - self.failed
+
+    @property
+    def cached(self) -> int:
+        return self.variants - len(self.compiles)
+
+    def to_json(self) -> dict[str, Any]:
+        counts = {"compiled": self.compiled, "cached": self.cached, "failed": self.failed}
+        return {**counts, **asdict(self)}
+
+    def describe_failures(self) -> str:
+        """Each distinct error once, under the variants that had it."""
+        by_error: dict[str, list[Compile]] = {}
+        for item in self.compiles:
+            if item.error is not None:
+                by_error.setdefault(item.error, []).append(item)
+        lines = []
+        for error, items in list(by_error.items())[:_MAX_SHOWN]:
+            lines += [f"failed: {item}" for item in items[:_MAX_SHOWN]]
+            if len(items) > _MAX_SHOWN:
+                lines.append(f"failed: and {len(items) - _MAX_SHOWN} more in the same way")
+            lines += [f"  {line}".rstrip() for line in error.splitlines()]
+        if len(by_error) > _MAX_SHOWN:
+            lines.append(f"and {len(by_error) - _MAX_SHOWN} other errors, which --json lists")
+        lines.append(
+            f"{self.failed} of {self.variants} variants failed, so no release was published. "
+            "The others stay cached."
+        )
+        return "\n".join(lines)

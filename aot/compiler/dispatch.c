@@ -1,0 +1,364 @@
+/* The dispatcher in every library: check a call, choose the variant, count it and jump.
+ *
+ * Exports, all in the TVM-FFI calling convention:
+ *   launch(args...)    run the variant that accepts the call, for kernels with no selectors
+ *   select(group)      a function like launch, for one choice of selectors
+ *   bind(...)          the same with the loader's hooks: see Binding
+ *   describe()         the variants, as JSON
+ *
+ * AOT_CUDA is defined for GPU architectures. */
+#include "dispatch.h"
+
+#include <stdbool.h>
+#include <stdlib.h>
+#include <string.h>
+#include <tvm/ffi/extra/c_env_api.h>
+
+#define EXPORT(name)                                                                   \
+  __attribute__((visibility("default"))) int __tvm_ffi_##name(                        \
+      void* self, const TVMFFIAny* args, int32_t count, TVMFFIAny* result)
+
+typedef struct {
+  int64_t group;
+  int32_t device;            /* the one device to serve, or -1 for any that can run the code */
+  uint64_t* launches;        /* a counter for each variant, or NULL */
+  const uint8_t* allowed;    /* whether each variant may be chosen, or NULL for all */
+  TVMFFIObjectHandle next;   /* takes the calls that this binding cannot serve, or NULL */
+  TVMFFIObjectHandle stream; /* takes the calls whose framework set no stream, or NULL */
+} Binding;
+
+/* What checking a call against a variant found out. */
+typedef struct {
+  bool unusual; /* acceptable, but not in the exact form that the compiled code expects */
+  bool empty;   /* some tensor has no elements */
+  bool writes;  /* some output has elements */
+} Findings;
+
+static const DLTensor* tensor_of(const TVMFFIAny* arg) {
+  if (arg->type_index == kTVMFFITensor) return (const DLTensor*)(arg->v_obj + 1);
+  return arg->type_index == kTVMFFIDLTensorPtr ? arg->v_ptr : NULL;
+}
+
+static uint32_t dtype_bits(DLDataType dtype) {
+  return dtype.code | (uint32_t)dtype.bits << 8 | (uint32_t)dtype.lanes << 16;
+}
+
+/* ---- Devices ---- */
+
+#ifdef AOT_CUDA
+enum { DEVICE_TYPE = kDLCUDA, OTHER_DEVICE_TYPE = kDLCUDAManaged };
+enum { CAPABILITY_MAJOR = 75, CAPABILITY_MINOR = 76, REMEMBERED_DEVICES = 256 };
+int cudaDeviceGetAttribute(int* value, int attribute, int device);
+int cudaGetLastError(void);
+
+/* Launching another architecture's code would also fail the process's next CUDA call. */
+static bool can_run(int32_t device) {
+  static int32_t chips[REMEMBERED_DEVICES];
+  if (device < 0 || device >= REMEMBERED_DEVICES) return false;
+  int32_t chip = __atomic_load_n(&chips[device], __ATOMIC_RELAXED);
+  if (!chip) {
+    int major, minor;
+    if (cudaDeviceGetAttribute(&major, CAPABILITY_MAJOR, device) ||
+        cudaDeviceGetAttribute(&minor, CAPABILITY_MINOR, device)) {
+      cudaGetLastError();
+      return false;
+    }
+    chip = major * 10 + minor;
+    __atomic_store_n(&chips[device], chip, __ATOMIC_RELAXED);
+  }
+  return aot_first_chip <= chip && chip <= aot_last_chip;
+}
+#else
+enum { DEVICE_TYPE = kDLCPU, OTHER_DEVICE_TYPE = kDLCUDAHost };
+static bool can_run(int32_t device) { return true; }
+#endif
+
+/* Whether there are tensors, all on one device that this binding serves. */
+static bool on_device(const Binding* binding, const TVMFFIAny* args, int32_t count) {
+  int32_t device = binding->device;
+  bool any = false;
+  for (int32_t i = 0; i < count; i++) {
+    const DLTensor* tensor = tensor_of(&args[i]);
+    if (!tensor) continue;
+    int type = tensor->device.device_type;
+    if (type != DEVICE_TYPE && type != OTHER_DEVICE_TYPE) return false;
+    int32_t id = (int)DEVICE_TYPE == kDLCPU ? 0 : tensor->device.device_id;
+    if (!any && device < 0) device = id;
+    if (id != device) return false;
+    any = true;
+  }
+  return any && can_run(device);
+}
+
+/* ---- Checking one variant ---- */
+
+/* False after an overflow or a division by zero. Division rounds down, as in Python. */
+static bool evaluate(int32_t index, const int64_t* sizes, int64_t* out) {
+  const Term* term = &aot_terms[index];
+  int64_t a, b;
+  if (term->op == NUMBER || term->op == NAME) {
+    *out = term->op == NAME ? sizes[term->value] : term->value;
+    return true;
+  }
+  if (!evaluate(term->left, sizes, &a)) return false;
+  if ((term->op == AND && !a) || (term->op == OR && a)) {
+    *out = a != 0;
+    return true;
+  }
+  if (!evaluate(term->right, sizes, &b)) return false;
+  switch (term->op) {
+    case ADD: return !__builtin_add_overflow(a, b, out);
+    case SUB: return !__builtin_sub_overflow(a, b, out);
+    case MUL: return !__builtin_mul_overflow(a, b, out);
+    case DIV:
+    case MOD: {
+      if (b == 0) return false;
+      if (b == -1) return !__builtin_mul_overflow(a, term->op == DIV ? -1 : 0, out);
+      bool adjust = a % b != 0 && (a < 0) != (b < 0);
+      *out = term->op == DIV ? a / b - adjust : a % b + (adjust ? b : 0);
+      return true;
+    }
+    case EQ: *out = a == b; return true;
+    case NE: *out = a != b; return true;
+    case LT: *out = a < b; return true;
+    case LE: *out = a <= b; return true;
+    case GT: *out = a > b; return true;
+    case GE: *out = a >= b; return true;
+    default: *out = b != 0; return true;
+  }
+}
+
+static int64_t stride_of(const DLTensor* tensor, int32_t axis) {
+  if (tensor->strides) return tensor->strides[axis];
+  uint64_t stride = 1; /* DLPack's older way to say row-major */
+  for (int32_t i = axis + 1; i < tensor->ndim; i++) stride *= tensor->shape[i];
+  return stride;
+}
+
+static bool accepts_tensor(const Arg* arg, const DLTensor* tensor, int64_t* sizes, Findings* found) {
+  if (!tensor || tensor->ndim != arg->rank) return false;
+  if (dtype_bits(tensor->dtype) != dtype_bits(arg->dtype)) return false;
+  const Dim* dims = &aot_dims[arg->dims];
+  bool empty = false;
+  for (int32_t i = 0; i < arg->rank; i++) {
+    int64_t size = tensor->shape[i];
+    if (dims[i].kind == NAMED_FIRST) {
+      if (size < 0 || size > arg->max) return false;
+      sizes[dims[i].value] = size;
+    } else if (size != (dims[i].kind == FIXED ? dims[i].value : sizes[dims[i].value])) {
+      return false;
+    }
+    empty |= size == 0;
+  }
+  if (empty) {
+    found->empty = found->unusual = true;
+    return true;
+  }
+  if (((uintptr_t)tensor->data + tensor->byte_offset) & (arg->align - 1)) return false;
+  uint64_t expected = 1;
+  for (int32_t r = 0; r < (arg->kind == DENSE ? arg->rank : 1); r++) {
+    int32_t axis = dims[r].axis;
+    if (stride_of(tensor, axis) != (int64_t)expected) {
+      /* The stride of a dimension of one element addresses nothing, so frameworks vary it. */
+      if (tensor->shape[axis] != 1) return false;
+      found->unusual = true;
+    }
+    expected *= tensor->shape[axis];
+  }
+  found->unusual |=
+      tensor->byte_offset || !tensor->strides || (int)tensor->device.device_type != DEVICE_TYPE;
+  found->writes |= arg->out;
+  return true;
+}
+
+static bool accepts_scalar(const Arg* arg, const TVMFFIAny* value, Findings* found) {
+  int32_t type = value->type_index;
+  if (arg->kind == REAL) {
+    found->unusual |= type == kTVMFFIInt;
+    return type == kTVMFFIFloat || type == kTVMFFIInt;
+  }
+  if (type != kTVMFFIInt && type != kTVMFFIBool) return false;
+  found->unusual |= (type == kTVMFFIBool) != (arg->kind == BOOLEAN);
+  return arg->min <= value->v_int64 && value->v_int64 <= arg->max;
+}
+
+static bool accepts(const Variant* variant, const TVMFFIAny* args, int32_t count, Findings* found) {
+  int64_t sizes[MAX_DIMENSIONS], holds;
+  *found = (Findings){0};
+  for (int32_t i = 0; i < count; i++) {
+    const Arg* arg = &aot_args[aot_arg_lists[variant->args + i]];
+    if (!(arg->rank ? accepts_tensor(arg, tensor_of(&args[i]), sizes, found)
+                    : accepts_scalar(arg, &args[i], found)))
+      return false;
+  }
+  return variant->require < 0 || (evaluate(variant->require, sizes, &holds) && holds);
+}
+
+/* ---- Choosing ---- */
+
+/* table.py computes the same hash for each variant. */
+static bool hash_call(const Family* family, int64_t group, const TVMFFIAny* args, uint64_t* hash) {
+  *hash = group;
+  for (int32_t i = 0; i < family->probe_count; i++) {
+    Probe probe = aot_probes[family->probes + i];
+    const DLTensor* tensor = tensor_of(&args[probe.arg]);
+    if (!tensor || probe.axis >= tensor->ndim) return false;
+    uint64_t value = probe.axis < 0 ? dtype_bits(tensor->dtype) : tensor->shape[probe.axis];
+    *hash = *hash * 0x9E3779B97F4A7C15u + value;
+  }
+  return true;
+}
+
+/* The most preferred variant that accepts the call, or -1. */
+static int32_t choose(const Binding* binding, const TVMFFIAny* args, int32_t count,
+                      Findings* findings) {
+  int32_t best = INT32_MAX;
+  for (int32_t f = 0; f < aot_family_count && aot_families[f].best < best; f++) {
+    const Family* family = &aot_families[f];
+    uint64_t hash;
+    if (family->arg_count != count || !hash_call(family, binding->group, args, &hash)) continue;
+    const Entry* entry = &aot_entries[family->entries];
+    const Entry* end = entry + family->entry_count;
+    for (const Entry* high = end; entry < high;) {
+      const Entry* middle = entry + (high - entry) / 2;
+      if (middle->hash < hash) entry = middle + 1;
+      else high = middle;
+    }
+    for (; entry < end && entry->hash == hash && entry->variant < best; entry++) {
+      const Variant* variant = &aot_variants[entry->variant];
+      Findings found;
+      if (variant->group != binding->group) continue;
+      if (binding->allowed && !binding->allowed[entry->variant]) continue;
+      if (accepts(variant, args, count, &found)) {
+        best = entry->variant;
+        *findings = found;
+      }
+    }
+  }
+  return best == INT32_MAX ? -1 : best;
+}
+
+/* ---- Launching ---- */
+
+/* Launch with each argument restated in the form that the compiled code insists on. */
+__attribute__((noinline)) static int launch_restated(const Variant* variant, const TVMFFIAny* args,
+                                                     int32_t count, TVMFFIAny* result) {
+  TVMFFIAny restated[MAX_ARGS];
+  DLTensor tensors[MAX_ARGS];
+  int64_t strides[MAX_ARGS][MAX_RANK];
+  for (int32_t i = 0; i < count; i++) {
+    const Arg* arg = &aot_args[aot_arg_lists[variant->args + i]];
+    restated[i] = args[i];
+    if (arg->kind == REAL) {
+      if (args[i].type_index == kTVMFFIInt) restated[i].v_float64 = (double)args[i].v_int64;
+      restated[i].type_index = kTVMFFIFloat;
+    } else if (!arg->rank) {
+      restated[i].type_index = arg->kind == BOOLEAN ? kTVMFFIBool : kTVMFFIInt;
+    } else {
+      const DLTensor* given = tensor_of(&args[i]);
+      DLTensor* tensor = &tensors[i];
+      *tensor = *given;
+      tensor->data = (void*)(((uintptr_t)given->data + given->byte_offset) & -(uintptr_t)arg->align);
+      tensor->byte_offset = 0;
+      tensor->device.device_type = (DLDeviceType)DEVICE_TYPE;
+      tensor->strides = strides[i];
+      uint64_t dense = 1;
+      for (int32_t r = 0; r < arg->rank; r++) {
+        int32_t axis = aot_dims[arg->dims + r].axis;
+        strides[i][axis] = arg->kind == STRIDED && r ? stride_of(given, axis) : (int64_t)dense;
+        dense *= given->shape[axis];
+      }
+      restated[i] = (TVMFFIAny){.type_index = kTVMFFIDLTensorPtr, .v_ptr = tensor};
+    }
+  }
+  return variant->launch(NULL, restated, count, result);
+}
+
+static int fail(const char* kind, const char* message) {
+  TVMFFIErrorSetRaisedFromCStr(kind, message);
+  return -1;
+}
+
+/* The loader returns its errors, because raising one there collects a slow native backtrace. */
+static int forward(TVMFFIObjectHandle to, const TVMFFIAny* args, int32_t count, TVMFFIAny* result) {
+  if (!to) return fail("NoVariantError", aot_miss_message);
+  int status = TVMFFIFunctionCall(to, (TVMFFIAny*)args, count, result);
+  if (status || result->type_index != kTVMFFIError) return status;
+  TVMFFIErrorSetRaised(result->v_obj);
+  TVMFFIObjectDecRef(result->v_obj);
+  *result = (TVMFFIAny){0};
+  return -1;
+}
+
+static int dispatch(void* self, const TVMFFIAny* args, int32_t count, TVMFFIAny* result) {
+  const Binding* binding = self;
+  Findings found = {0};
+  int32_t index = on_device(binding, args, count) ? choose(binding, args, count, &found) : -1;
+  if (index < 0) return forward(binding->next, args, count, result);
+  /* tvm-ffi sets the allocator exactly when it has also set the framework's current stream. */
+  if (binding->stream && !TVMFFIEnvGetDLPackManagedTensorAllocator())
+    return forward(binding->stream, args, count, result);
+  if (binding->launches) __atomic_fetch_add(&binding->launches[index], 1, __ATOMIC_RELAXED);
+  const Variant* variant = &aot_variants[index];
+  if (!found.unusual) return variant->launch(NULL, args, count, result);
+  /* There is nothing to write, and CUDA refuses an empty grid. */
+  if (found.empty && !found.writes) return 0;
+  return launch_restated(variant, args, count, result);
+}
+
+/* ---- Exports ---- */
+
+static void unbind(void* self) {
+  Binding* binding = self;
+  if (binding->next) TVMFFIObjectDecRef(binding->next);
+  if (binding->stream) TVMFFIObjectDecRef(binding->stream);
+  free(binding);
+}
+
+static int return_function(Binding binding, TVMFFIAny* result) {
+  Binding* copy = malloc(sizeof binding);
+  if (!copy) return fail("MemoryError", "out of memory");
+  *copy = binding;
+  if (copy->next) TVMFFIObjectIncRef(copy->next);
+  if (copy->stream) TVMFFIObjectIncRef(copy->stream);
+  TVMFFIObjectHandle function;
+  if (TVMFFIFunctionCreate(copy, dispatch, unbind, &function)) {
+    unbind(copy);
+    return -1;
+  }
+  *result = (TVMFFIAny){.type_index = kTVMFFIFunction, .v_ptr = function};
+  return 0;
+}
+
+EXPORT(launch) { return dispatch(&(Binding){.device = -1}, args, count, result); }
+
+EXPORT(select) {
+  if (count != 1 || args[0].type_index != kTVMFFIInt)
+    return fail("TypeError", "select takes a variant's group, as describe() lists it");
+  return return_function((Binding){.group = args[0].v_int64, .device = -1}, result);
+}
+
+/* Takes Binding's fields in order: four integers, two of them addresses, and two functions. */
+EXPORT(bind) {
+  bool valid = count == 6;
+  for (int32_t i = 0; valid && i < count; i++) {
+    int32_t type = args[i].type_index;
+    valid = i < 4 ? type == kTVMFFIInt : type == kTVMFFIFunction || type == kTVMFFINone;
+  }
+  if (!valid) return fail("TypeError", "bind is for cute-aot's loader. Use launch or select");
+  return return_function(
+      (Binding){
+          .group = args[0].v_int64,
+          .device = (int32_t)args[1].v_int64,
+          .launches = (uint64_t*)(intptr_t)args[2].v_int64,
+          .allowed = (const uint8_t*)(intptr_t)args[3].v_int64,
+          .next = args[4].type_index == kTVMFFINone ? NULL : args[4].v_ptr,
+          .stream = args[5].type_index == kTVMFFINone ? NULL : args[5].v_ptr,
+      },
+      result);
+}
+
+EXPORT(describe) {
+  return TVMFFIStringFromByteArray(&(TVMFFIByteArray){aot_description, strlen(aot_description)},
+                                   result);
+}

@@ -1,0 +1,101 @@
+"""The life of the process that is forked for one variant."""
+
+import ctypes
+import faulthandler
+import importlib
+import json
+import os
+import resource
+import signal
+import sys
+import tempfile
+import traceback
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, NoReturn
+
+from aot.compiler.driver.binding import Refusal
+from aot.compiler.driver.export import compile_recipe
+from aot.compiler.driver.fence import Fence
+from aot.recipe import Recipe
+
+_PR_SET_PDEATHSIG = 1
+_MAX_FILE_BYTES = 1 << 30
+_libc = ctypes.CDLL(None)
+
+
+def run(folder: Path, fence: Fence, server: int) -> NoReturn:
+    """Compile `folder`/recipe.json, and leave result.json and object.o beside it."""
+    status = 1
+    try:
+        _isolate(folder, server)
+        result = _compile(folder, fence)
+        (folder / "result.json").write_text(json.dumps(result))
+        status = 0
+    except BaseException:
+        traceback.print_exc()
+    finally:
+        with suppress(Exception):
+            sys.stdout.flush()
+            sys.stderr.flush()
+        os._exit(status)
+
+
+def _isolate(folder: Path, server: int) -> None:
+    os.setpgid(0, 0)
+    _libc.prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+    if os.getppid() != server:
+        os._exit(1)
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    log = os.open(folder / "log", os.O_WRONLY | os.O_CREAT | os.O_APPEND)
+    os.dup2(log, 1)
+    os.dup2(log, 2)
+    # A crash, or the abort that ends a hang, then says which line was running.
+    faulthandler.enable(os.open(folder / "stack", os.O_WRONLY | os.O_CREAT), all_threads=False)
+    for limit, value in ((resource.RLIMIT_CORE, 0), (resource.RLIMIT_FSIZE, _MAX_FILE_BYTES)):
+        with suppress(ValueError):
+            resource.setrlimit(limit, (value, value))
+    with suppress(OSError):
+        Path("/proc/self/oom_score_adj").write_text("1000")
+    # What one variant leaves in its home must not reach the next.
+    for name in ("HOME", "TMPDIR"):
+        if os.environ[name] == str(folder.parent):
+            os.environ[name] = str(folder)
+    tempfile.tempdir = None
+
+
+def _compile(folder: Path, fence: Fence) -> dict[str, Any]:
+    recipe = Recipe.from_json(json.loads((folder / "recipe.json").read_bytes()))
+    sources, staged = recipe.context.sources, folder / "sources"
+    os.chdir(staged / sources.base)
+    fence.roots = [os.path.normpath(staged / root) for root in sources.roots]
+    sys.path[:0] = fence.roots
+    importlib.invalidate_caches()
+    try:
+        warnings = compile_recipe(recipe, folder / "object.o")
+    except Refusal as refusal:
+        return {"error": str(refusal)}
+    except BaseException as error:
+        return _describe(error, fence)
+    faults = fence.audit()
+    return {"error": "\n".join(faults)} if faults else {"warnings": warnings}
+
+
+def _describe(error: BaseException, fence: Fence) -> dict[str, Any]:
+    """An exception as JSON, with the frames and the missing input of its first cause."""
+    chain = [error]
+    while (cause := chain[-1].__cause__ or chain[-1].__context__) and cause not in chain:
+        chain.append(cause)
+    result: dict[str, Any] = {"error": f"{type(error).__name__}: {str(error).strip()}"}
+    for link in chain:
+        frames = traceback.walk_tb(link.__traceback__)
+        result.setdefault("frames", []).extend((f.f_code.co_filename, n) for f, n in frames)
+        if isinstance(link, Refusal):
+            return {"error": str(link)}
+        if isinstance(link, SyntaxError) and link.filename:
+            result["frames"].append((link.filename, link.lineno or 1))
+        elif isinstance(link, ModuleNotFoundError) and link.name:
+            result["module"], result["found_at"] = link.name, fence.hidden.get(link.name)
+        elif isinstance(link, FileNotFoundError) and isinstance(link.filename, str | Path):
+            result["file"] = os.path.abspath(link.filename)
+    return result

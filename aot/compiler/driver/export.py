@@ -1,0 +1,99 @@
+"""Compiling one variant with the DSL, and writing its object file."""
+
+import inspect
+import platform
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import Any
+
+import cutlass
+import cutlass.cute as cute
+from cutlass.cute import runtime
+
+from aot import conditions
+from aot.compiler.driver.binding import Binder, Refusal, dsl_type, parameters
+from aot.recipe import Recipe
+from aot.spec import Scalar, Signature, Tensor
+
+# The default is the builder's own instruction set, which a serving machine may lack.
+_BASELINE_CPU = "x86-64" if platform.machine() == "x86_64" else "generic"
+
+
+def compile_recipe(recipe: Recipe, path: Path) -> list[str]:
+    """Write the object to `path`, and return warnings."""
+    variant = recipe.variant
+    binder = Binder(variant, recipe.context.sources)
+    what = variant.entry.name
+    function = binder.load(variant.entry)
+    if variant.kind == "factory" or inspect.isclass(function):
+        function = binder.call(function, what, {})
+        what = f"what {what} returns" if variant.kind == "factory" else f"{what}.__call__"
+
+    taken = parameters(function, what)
+    names = [arg.name for arg in variant.signature.args]
+    if extra := [name for name in names if name not in taken]:
+        raise Refusal(
+            f"args has {extra[0]!r}, and {what} has no such parameter. "
+            f"Rename it to one of: {', '.join(taken)}."
+        )
+
+    def body(*args: Any) -> None:
+        binder.call(function, what, dict(zip([*names, "stream"], args, strict=True)))
+
+    launches = export(body, variant.signature, variant.arch, recipe.symbol, path)
+    if launches and variant.arch == "host":
+        raise Refusal(f"{what} launches a GPU kernel, so it cannot run on host. Remove that arch.")
+
+    warnings = []
+    if variant.arch != "host" and not launches:
+        warnings.append(f"{what} launches no GPU kernel. Call .launch(...) on a @cute.kernel.")
+    if launches and "stream" not in taken:
+        warnings.append(
+            f"{what} has no parameter `stream`, so it ignores the caller's stream. "
+            "Add one, and pass it to launch()."
+        )
+    if variant.storage and "storage" not in binder.used:
+        warnings.append(f"{what} has no parameter `storage`, so the struct is unused.")
+    return warnings + [f"unbound:{name}" for name in variant.values if name not in binder.used]
+
+
+def export(
+    body: Callable[..., None], signature: Signature, arch: str, symbol: str, path: Path
+) -> bool:
+    """Compile `body(*args, stream)`, and return whether it launches on a GPU."""
+    fakes = list(_fakes(signature, arch))
+    options = "--enable-tvm-ffi"
+    if arch != "host":
+        fakes.append(runtime.make_fake_stream(use_tvm_ffi_env_stream=True))
+        options += f" --gpu-arch {arch}"
+
+    # The DSL takes an export's parameters from its function's own. With this function in front
+    # they are exactly the manifest's, in its order, and all else stays a Python value.
+    names = ", ".join(f"a{index}" for index in range(len(fakes)))
+    scope = {"body": body, "__name__": __name__}
+    exec(f"def launch({names}): body({names}{', None' if arch == 'host' else ''})", scope)
+    launch = cute.jit(preprocess=False)(scope["launch"])
+
+    # Nothing runs here, so generating code for this process would be wasted time.
+    compiled = cute.compile(launch, *fakes, options=options, no_jit_engine=True)
+    compiled.export_to_c(str(path), function_name=symbol, host_cpu=_BASELINE_CPU)
+    return bool(compiled.has_gpu_module)
+
+
+def _fakes(signature: Signature, arch: str) -> Iterable[Any]:
+    divisors = conditions.divisibility(signature.require)
+    make = cute.sym_int64 if signature.wide else cute.sym_int32
+    sizes = {name: make(divisibility=divisors.get(name, 1)) for name in signature.dimensions}
+    for arg in signature.args:
+        yield dsl_type(arg.dtype)(0) if isinstance(arg, Scalar) else _fake_tensor(arg, sizes, arch)
+
+
+def _fake_tensor(tensor: Tensor, sizes: dict[str, Any], arch: str) -> Any:
+    dtype = dsl_type(tensor.dtype)
+    shape = tuple(sizes[size] if isinstance(size, str) else size for size in tensor.shape)
+    space = cutlass.AddressSpace.generic if arch == "host" else cutlass.AddressSpace.gmem
+    common = {"memspace": space, "assumed_align": tensor.align}
+    if tensor.order is None:
+        strides = (*(cute.sym_int64() for _ in shape[1:]), 1)
+        return runtime.make_fake_tensor(dtype, shape, strides, **common)
+    return runtime.make_fake_compact_tensor(dtype, shape, stride_order=tensor.order, **common)

@@ -1,0 +1,167 @@
+"""The fork server: import the DSL once, then fork and watch a child for each variant.
+
+It reads its settings as one line of JSON, answers with another, and then takes the name of a
+job's folder on each line and answers when that job ends. When its input closes, because the
+build ended or was killed, it kills its children and removes its scratch folder.
+"""
+
+import fcntl
+import gc
+import importlib
+import json
+import os
+import select
+import shutil
+import signal
+import sys
+import time
+import traceback
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from aot.compiler.driver.fence import Fence
+
+_WATCH_SECONDS = 0.05
+_GRACE_SECONDS = 1.0
+
+
+@dataclass
+class _Child:
+    job: str
+    pid: int
+    started: float
+    broke: str | None = None  # the limit that it passed
+    aborted: float = 0.0
+
+
+class _Server:
+    def __init__(self, settings: dict[str, Any]) -> None:
+        self.settings = settings
+        self.scratch = Path(settings["scratch"])
+        self.fence = Fence(settings["installed"], str(self.scratch), settings["checked_at"])
+        self.children: dict[int, _Child] = {}
+        # Kernels print and may read, so the protocol moves off the standard streams.
+        self.requests, self.replies = os.dup(0), os.dup(1)
+        os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+        os.dup2(2, 1)
+
+    def reply(self, **message: Any) -> None:
+        data = json.dumps(message).encode() + b"\n"
+        while data:
+            data = data[os.write(self.replies, data) :]
+
+    def leave(self, *_: object) -> None:
+        for child in self.children.values():
+            _kill(child.pid, signal.SIGKILL)
+        for child in self.children.values():
+            with suppress(OSError):
+                os.waitpid(child.pid, 0)
+        shutil.rmtree(self.scratch, ignore_errors=True)
+        os._exit(0)
+
+    def start(self) -> list[str]:
+        """Load the compiler, and return what is wrong with it."""
+        # No request comes before the first reply, so activity on the pipe is the build's end.
+        signal.signal(signal.SIGIO, self.leave)
+        flags = fcntl.fcntl(self.requests, fcntl.F_GETFL)
+        fcntl.fcntl(self.requests, fcntl.F_SETOWN, os.getpid())
+        fcntl.fcntl(self.requests, fcntl.F_SETFL, flags | os.O_ASYNC)
+        if select.select([self.requests], [], [], 0)[0]:
+            self.leave()
+        gc.disable()
+        self.fence.raise_up()
+        from aot.compiler.driver import child, warmup
+
+        self.run_child = child.run
+        loaded = sys.modules["cutlass._mlir._mlir_libs._cutlass_ir"].__file__ or ""
+        if not os.path.samefile(loaded, self.settings["dsl_library"]):
+            return [f"the DSL loaded {loaded}, and the key says {self.settings['dsl_library']}."]
+        warmup.warm_up(self.settings["arch"], self.scratch)
+        for name in self.settings["preload"]:
+            # The kernel's own import will fail too, and say where.
+            with suppress(Exception, SystemExit):
+                importlib.import_module(name)
+        # Frozen objects are never visited by a child's collector, so their pages stay shared.
+        gc.freeze()
+        gc.enable()
+        fcntl.fcntl(self.requests, fcntl.F_SETFL, flags)
+        return self.fence.audit()
+
+    def serve(self) -> None:
+        wakeup, on_signal = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
+        signal.set_wakeup_fd(on_signal, warn_on_full_buffer=False)
+        signal.signal(signal.SIGCHLD, lambda *_: None)
+        pending = b""
+        while True:
+            timeout = _WATCH_SECONDS if self.children else None
+            ready = select.select([self.requests, wakeup], [], [], timeout)[0]
+            if wakeup in ready:
+                os.read(wakeup, 4096)
+            if self.requests in ready:
+                if not (data := os.read(self.requests, 65536)):
+                    return
+                *jobs, pending = (pending + data).split(b"\n")
+                for job in jobs:
+                    self.fork(job.decode(), (self.requests, self.replies, wakeup, on_signal))
+            for child in list(self.children.values()):
+                self.watch(child)
+
+    def fork(self, job: str, private: tuple[int, ...]) -> None:
+        server = os.getpid()
+        if pid := os.fork():
+            self.children[pid] = _Child(job, pid, time.monotonic())
+            return
+        signal.set_wakeup_fd(-1)
+        signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+        for descriptor in private:
+            os.close(descriptor)
+        self.run_child(self.scratch / job, self.fence, server)
+
+    def watch(self, child: _Child) -> None:
+        now = time.monotonic()
+        if os.waitid(os.P_PID, child.pid, os.WEXITED | os.WNOHANG | os.WNOWAIT):
+            # Before reaping, while the id is still its own: end whatever it started.
+            _kill(child.pid, signal.SIGKILL)
+            status = os.waitstatus_to_exitcode(os.waitpid(child.pid, 0)[1])
+            del self.children[child.pid]
+            self.reply(job=child.job, status=status, broke=child.broke, seconds=now - child.started)
+        elif child.broke:
+            if now > child.aborted + _GRACE_SECONDS:
+                _kill(child.pid, signal.SIGKILL)
+        elif now > child.started + self.settings["seconds"]:
+            self.abort(child, "time")
+        elif _resident_bytes(child.pid) > self.settings["memory"]:
+            self.abort(child, "memory")
+
+    def abort(self, child: _Child, limit: str) -> None:
+        child.broke, child.aborted = limit, time.monotonic()
+        os.kill(child.pid, signal.SIGABRT)
+
+
+def _kill(pid: int, number: int) -> None:
+    for send in (os.killpg, os.kill):
+        with suppress(ProcessLookupError):
+            send(pid, number)
+
+
+def _resident_bytes(pid: int) -> int:
+    try:
+        return int(Path(f"/proc/{pid}/statm").read_text().split()[1]) * os.sysconf("SC_PAGESIZE")
+    except (OSError, IndexError):
+        return 0
+
+
+def main(settings: dict[str, Any]) -> None:
+    server = _Server(settings)
+    signal.signal(signal.SIGTERM, server.leave)
+    try:
+        try:
+            faults = server.start()
+        except Exception:
+            faults = [traceback.format_exc()]
+        server.reply(faults=faults)
+        server.serve()
+    finally:
+        server.leave()

@@ -1,0 +1,181 @@
+"""The build's handle on one fork server process."""
+
+import json
+import os
+import shutil
+import site
+import subprocess
+import sys
+import tempfile
+import threading
+from collections.abc import Iterator, Mapping, Sequence
+from concurrent import futures
+from concurrent.futures import Future
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from aot.arch import HOST
+from aot.compiler.packages import COMPANIONS, DRIVER, OWN_FOLDER, TOOLCHAIN, locate, search_path
+from aot.compiler.toolchain import Installation
+from aot.errors import BuildError, UsageError
+
+_BOOTSTRAP = """\
+import json, os, sys
+settings = json.loads(sys.stdin.buffer.readline() or sys.exit())
+os.environ.clear()
+os.environ.update(settings["env"])
+sys.path.insert(0, settings["own"])
+import aot
+sys.path[:] = settings["path"]
+from aot.compiler.driver.server import main
+main(settings)
+"""
+
+
+class ServerLost(BuildError):
+    """The fork server ended while it had jobs."""
+
+
+@dataclass(frozen=True)
+class Limits:
+    """What one variant's compile may use."""
+
+    seconds: float = 600.0
+    memory_gib: float = 8.0
+
+    def __post_init__(self) -> None:
+        if not (self.seconds > 0 and self.memory_gib > 0):
+            raise UsageError("the time and memory limits must be greater than 0.")
+
+
+class ForkServer:
+    """Starts at once, and takes jobs from any number of threads when it is ready."""
+
+    def __init__(
+        self,
+        installation: Installation,
+        arch: str,
+        env: Mapping[str, str],
+        packages: Sequence[str],
+        preload: Sequence[str],
+        limits: Limits,
+    ) -> None:
+        self._limits = limits
+        self._scratch = Path(tempfile.mkdtemp(prefix="aot-compile-")).resolve()
+        self._lock = threading.Lock()
+        self._ready: Future[dict[str, Any]] = Future()
+        self._waiting = {"": self._ready}
+        self.alive = True
+        always = [path for name in (*TOOLCHAIN, *COMPANIONS) for path in locate(name)]
+        settings = {
+            "own": str(OWN_FOLDER.parent),
+            "path": search_path(),
+            "env": _environment(arch, env, self._scratch),
+            "arch": arch,
+            "scratch": str(self._scratch),
+            "installed": [*packages, *always, *(str(OWN_FOLDER / part) for part in DRIVER)],
+            "preload": list(preload),
+            "dsl_library": str(installation.dsl_library),
+            "checked_at": installation.checked_at,
+            "seconds": limits.seconds,
+            "memory": limits.memory_gib * 2**30,
+        }
+        # Only the interpreter's start sees these; the bootstrap then replaces the environment.
+        starting = {k: os.environ[k] for k in ("LD_LIBRARY_PATH", "PYTHONHOME") if k in os.environ}
+        starting |= {"PYTHONHASHSEED": "0", "PYTHONUTF8": "1", "PYTHONUSERBASE": site.getuserbase()}
+        with (self._scratch / "log").open("wb") as log:
+            self._process = subprocess.Popen(
+                [sys.executable, "-B", "-c", _BOOTSTRAP],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=log,
+                cwd=self._scratch,
+                env=starting,
+                start_new_session=True,  # Ctrl-C is for the build, which then closes the server
+            )
+        self._send(json.dumps(settings))
+        threading.Thread(target=self._listen, daemon=True).start()
+
+    @contextmanager
+    def folder(self) -> Iterator[Path]:
+        """A place for one job, once the server is ready."""
+        try:
+            faults = self._ready.result(max(self._limits.seconds, 120))["faults"]
+        except futures.TimeoutError:
+            faults = ["it did not finish its imports in time."]
+        if faults:
+            raise BuildError("the compiler could not start: " + "\n".join(faults))
+        try:
+            folder = Path(tempfile.mkdtemp(dir=self._scratch))
+        except FileNotFoundError:
+            raise ServerLost("the compile server ended. Build again.") from None
+        try:
+            yield folder
+        finally:
+            shutil.rmtree(folder, ignore_errors=True)
+
+    def run(self, folder: Path) -> dict[str, Any]:
+        """Run the job in `folder`, and return how its process ended."""
+        ended: Future[dict[str, Any]] = Future()
+        with self._lock:
+            if not self.alive:
+                raise ServerLost("the compile server ended. Build again.")
+            self._waiting[folder.name] = ended
+            self._send(folder.name)
+        return ended.result()
+
+    def close(self) -> None:
+        assert self._process.stdin is not None
+        with self._lock, suppress(OSError):
+            self.alive = False
+            self._process.stdin.close()
+        try:
+            self._process.wait(3)
+        except subprocess.TimeoutExpired:
+            self._process.kill()
+            self._process.wait()
+        shutil.rmtree(self._scratch, ignore_errors=True)
+
+    def _send(self, line: str) -> None:
+        assert self._process.stdin is not None
+        # If the server is gone, the listener tells those who wait.
+        with suppress(OSError):
+            self._process.stdin.write(line.encode() + b"\n")
+            self._process.stdin.flush()
+
+    def _listen(self) -> None:
+        assert self._process.stdout is not None
+        with self._process.stdout as replies:
+            for line in replies:
+                # A .pth file may print while the interpreter starts.
+                with suppress(ValueError, AttributeError):
+                    reply = json.loads(line)
+                    self._waiting.pop(reply.get("job", "")).set_result(reply)
+        log = ""
+        with suppress(OSError):
+            log = (self._scratch / "log").read_text(errors="replace")[-2000:]
+        with self._lock:
+            self.alive = False
+            status = self._process.wait()
+            for waiting in self._waiting.values():
+                message = f"the compile server ended with status {status}. Build again.\n{log}"
+                waiting.set_exception(ServerLost(message.strip()))
+
+
+def _environment(arch: str, declared: Mapping[str, str], scratch: Path) -> dict[str, str]:
+    return {
+        "PATH": os.defpath,
+        "HOME": str(scratch),
+        "TMPDIR": str(scratch),
+        "LC_ALL": "C.UTF-8",
+        # Thread pools do not survive a fork.
+        "OMP_NUM_THREADS": "1",
+        "OPENBLAS_NUM_THREADS": "1",
+        **declared,
+        "CUDA_VISIBLE_DEVICES": "",
+        # The DSL reads this once, at import, and would otherwise ask the GPU.
+        "CUTE_DSL_ARCH": "sm_80" if arch == HOST else arch,
+        "AOT_ARCH": arch,
+    }

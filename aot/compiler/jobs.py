@@ -1,0 +1,180 @@
+"""The two jobs of a build, the same on any machine: recipe to object, and objects to library."""
+
+import json
+import os
+import threading
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from aot.compiler import packages
+from aot.compiler.forkserver import ForkServer, Limits, ServerLost
+from aot.compiler.link import least_glibc, link
+from aot.compiler.outcome import Outcome, read_outcome
+from aot.compiler.toolchain import Installation, find_installation
+from aot.description import Description
+from aot.digests import canonical, digest, digest_json, is_digest
+from aot.errors import BuildError
+from aot.recipe import Context, Recipe, source_key
+from aot.store import Store, sealed
+
+
+@dataclass(frozen=True)
+class LinkJob:
+    description: Description
+    objects: list[str]  # their keys
+    key: str
+
+
+def server_key(recipe: Recipe) -> bytes:
+    """Recipes with equal keys can be forked from one server."""
+    variant, context = recipe.variant, recipe.context
+    return canonical([variant.arch, variant.env, context.packages, context.sources.preload])
+
+
+def link_job(description: Description, objects: list[str], linker: dict[str, str]) -> LinkJob:
+    key = digest_json([description.to_json(), objects, linker])
+    return LinkJob(description, objects, f"cache/libraries/{key}")
+
+
+class Compiler:
+    """Runs jobs from any number of threads, keeping a few fork servers warm."""
+
+    def __init__(self, installation: Installation, store: Store, limits: Limits, warm: int) -> None:
+        self.installation, self._store, self._limits, self._warm = installation, store, limits, warm
+        self._lock = threading.Lock()
+        self._servers: dict[bytes, ForkServer] = {}  # the least recently used first
+        self._busy: Counter[ForkServer] = Counter()
+        self._sources: dict[str, dict[str, bytes]] = {}
+        self._closed = False
+
+    def prepare(self, recipe: Recipe) -> None:
+        """Start the server that `recipe` will need."""
+        # Its compile reports whatever is wrong.
+        with suppress(BuildError), self._server(recipe):
+            pass
+
+    def compile(self, recipe: Recipe) -> Outcome:
+        """Put the recipe's object in the store, or say why it has none."""
+        if sealed.read_cached(self._store, recipe.key):
+            return Outcome(cached=True)
+        try:
+            try:
+                return self._compile(recipe)
+            except ServerLost:
+                return self._compile(recipe)
+        except BuildError as error:
+            return Outcome(error=str(error))
+
+    def _compile(self, recipe: Recipe) -> Outcome:
+        files = self._files(recipe.context)
+        with self._server(recipe) as server, server.folder() as folder:
+            try:
+                _stage(folder / "sources", recipe.context, files)
+                (folder / "recipe.json").write_text(json.dumps(recipe.to_json()))
+                outcome = read_outcome(folder, server.run(folder), self._limits)
+                if outcome.error is not None:
+                    return outcome
+                data = (folder / "object.o").read_bytes()
+            except OSError as error:
+                raise BuildError(f"cannot stage the compile: {error}. Check TMPDIR.") from None
+        sealed.write(self._store, recipe.key, {"seconds": round(outcome.seconds, 3)}, data)
+        return outcome
+
+    def link(self, job: LinkJob) -> list[str]:
+        """Put the library in the store. If objects are absent or damaged, return their keys."""
+        records = self._store.each(lambda key: sealed.read_cached(self._store, key), job.objects)
+        found = [record for record in records if record]
+        if len(found) < len(records):
+            return [key for key, record in zip(job.objects, records, strict=True) if not record]
+        library = link(self.installation, job.description, (record.payload for record in found))
+        header = {
+            "glibc": least_glibc(library),
+            "seconds": round(sum(record.header["seconds"] for record in found), 3),
+        }
+        sealed.write(self._store, job.key, header, library)
+        return []
+
+    def close(self) -> None:
+        with self._lock:
+            self._closed = True
+            servers = {*self._servers.values(), *self._busy}
+            self._servers.clear()
+        for server in servers:
+            server.close()
+
+    def _files(self, context: Context) -> dict[str, bytes]:
+        if (files := self._sources.get(context.digest)) is not None:
+            return files
+
+        def fetch(item: tuple[str, str]) -> tuple[str, bytes]:
+            path, expected = item
+            data = self._store.get(source_key(expected)) if is_digest(expected) else None
+            if data is None or digest(data) != expected:
+                state = "is missing" if data is None else "fails its digest"
+                raise BuildError(f"the store's copy of the source {path!r} {state}. Build again.")
+            return path, data
+
+        files = dict(self._store.each(fetch, context.sources.files.items()))
+        with self._lock:
+            self._sources = dict([*self._sources.items(), (context.digest, files)][-self._warm :])
+        return files
+
+    @contextmanager
+    def _server(self, recipe: Recipe) -> Iterator[ForkServer]:
+        key = server_key(recipe)
+        with self._lock:
+            if self._closed:
+                raise BuildError("the build was stopped.")
+            server = self._servers.pop(key, None)
+            if server and not server.alive:
+                server.close()
+            if not server or not server.alive:
+                server = self._start(recipe)
+            self._servers[key] = server
+            self._busy[server] += 1
+            idle = [other for other, held in self._servers.items() if not self._busy[held]]
+            for other in idle[: max(0, len(self._servers) - self._warm)]:
+                self._servers.pop(other).close()
+        try:
+            yield server
+        finally:
+            with self._lock:
+                self._busy -= Counter([server])
+
+    def _start(self, recipe: Recipe) -> ForkServer:
+        variant, context = recipe.variant, recipe.context
+        # Looked up again, because a long-lived process may outlast an upgrade.
+        installation = find_installation()
+        if installation.toolchain.parts != context.toolchain:
+            raise BuildError("the toolchain changed after the build was planned. Build again.")
+        found = packages.resolve(context.sources.imports)
+        for name in sorted({*found, *context.packages}):
+            if name not in found or found[name].digest != context.packages.get(name):
+                state = "differs from the build's" if name in found else "is not installed"
+                raise BuildError(
+                    f"the kernel imports the package {name!r}, which {state} where it compiles. "
+                    "Install the same packages there, and build again."
+                )
+        paths = [path for package in found.values() for path in package.paths]
+        return ForkServer(
+            installation, variant.arch, variant.env, paths, context.sources.preload, self._limits
+        )
+
+
+def _stage(folder: Path, context: Context, files: dict[str, bytes]) -> None:
+    sources = context.sources
+    _check_inside([sources.base, *sources.roots, *files])
+    for name in (sources.base, *sources.roots):
+        (folder / name).mkdir(parents=True, exist_ok=True)
+    for name, data in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_bytes(data)
+
+
+def _check_inside(paths: Sequence[str]) -> None:
+    for path in paths:
+        if os.path.isabs(path) or ".." in path.split("/") or "\0" in path:
+            raise BuildError(f"the source path {path!r} leaves its staging folder, so is refused.")

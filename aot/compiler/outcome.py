@@ -1,0 +1,110 @@
+"""How a compile ended, in the terms of the user's own files."""
+
+import json
+import os
+import re
+import signal
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from aot.compiler.forkserver import Limits
+
+# Stands in messages for the folder that the sources came from, which only the client knows.
+SOURCES = "<sources>/"
+
+_ANSI = re.compile(r"\x1b(\[[0-?]*[ -/]*[@-~])?")
+_STACK_FRAME = re.compile(r'^  File "(.*)", line (\d+) in ', re.M)
+_ESCAPE = re.compile(r"\\(?:x([0-9a-f]{2})|u([0-9a-f]{4})|U([0-9a-f]{8}))")
+_MAX_TEXT = 6000
+_MAX_FRAMES = 6
+
+
+@dataclass(frozen=True)
+class Outcome:
+    error: str | None = None
+    seconds: float = 0.0
+    warnings: list[str] = field(default_factory=list)
+    cached: bool = False  # another build had stored it in the meantime
+    # An input that the compile looked for and did not find, so that the client can name the fix.
+    missing_module: str | None = None
+    missing_file: str | None = None
+
+
+def read_outcome(folder: Path, ended: dict[str, Any], limits: Limits) -> Outcome:
+    result: dict[str, Any] = {}
+    with suppress(OSError, ValueError):
+        result = json.loads((folder / "result.json").read_bytes())
+    if ended["status"] == 0 and "warnings" in result:
+        return Outcome(None, ended["seconds"], result["warnings"])
+
+    staged = f"{folder}/sources/"
+    if "error" not in result:
+        result = {"error": _cause_of_death(ended, limits), "frames": _dumped_frames(folder)}
+    parts = [*_own_lines(result.get("frames", ()), staged), result["error"][:_MAX_TEXT]]
+    module = result.get("module")
+    if found_at := result.get("found_at"):
+        parts.append(
+            f"{module} is at {found_at}, outside the cache key. If it is an installed package, "
+            f"add `packages: [{str(module).partition('.')[0]}]` to the manifest. If it is your "
+            f"own, add `sources: [<relative:{found_at}>]`, and find it relative to `__file__`."
+        )
+    if output := _tail(folder / "log"):
+        parts.append(f"compiler output:\n{output}")
+    text = _ANSI.sub("", "\n".join(parts)).replace(staged, SOURCES)
+    file = result.get("file")
+    return Outcome(
+        error=text.encode(errors="replace").decode(),
+        seconds=ended["seconds"],
+        missing_module=None if found_at else module,
+        missing_file=file and os.path.relpath(file, staged),
+    )
+
+
+def _cause_of_death(ended: dict[str, Any], limits: Limits) -> str:
+    if ended["broke"] == "time":
+        return (
+            f"the compile timed out after {limits.seconds:g} s. If it needs more, raise --timeout."
+        )
+    if ended["broke"] == "memory":
+        return (
+            f"the compile used over {limits.memory_gib:g} GiB of memory. "
+            "If it needs more, raise --memory-limit."
+        )
+    status = ended["status"]
+    if status >= 0:
+        return f"the compile exited with status {status} before it finished."
+    name = signal.Signals(-status).name if -status in iter(signal.Signals) else f"signal {-status}"
+    if status == -signal.SIGKILL:
+        return f"the compile was killed by {name}, perhaps for memory. Try fewer --jobs."
+    return f"the compile crashed with {name}."
+
+
+def _dumped_frames(folder: Path) -> list[tuple[str, int]]:
+    def unescape(path: str) -> str:
+        return _ESCAPE.sub(lambda match: chr(int(match[0][2:], 16)), path)
+
+    frames = _STACK_FRAME.findall(_tail(folder / "stack", 1 << 20))
+    return [(unescape(path), int(line)) for path, line in reversed(frames)]
+
+
+def _own_lines(frames: Any, staged: str) -> list[str]:
+    """The frames that are in the user's files, outermost first; else the innermost of all."""
+    places = list(dict.fromkeys((path, line or 0) for path, line in frames))
+    lines = []
+    for path, line in [p for p in places if p[0].startswith(staged)][-_MAX_FRAMES:] or places[-1:]:
+        source = ""
+        with suppress(OSError, IndexError):
+            source = Path(path).read_bytes().splitlines()[line - 1].decode(errors="replace")
+        lines.append(f"{path}:{line}: {source.strip()}")
+    return lines
+
+
+def _tail(path: Path, size: int = _MAX_TEXT) -> str:
+    try:
+        with path.open("rb") as file:
+            file.seek(max(0, path.stat().st_size - size))
+            return file.read().decode(errors="replace").strip()
+    except OSError:
+        return ""

@@ -1,0 +1,157 @@
+"""The compiler installation: where it is and its fingerprint, found without importing it."""
+
+import os
+import platform
+import re
+import shlex
+import shutil
+import subprocess
+import sys
+import time
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+from aot import cuda
+from aot.arch import HOST
+from aot.compiler.fingerprint import fingerprint
+from aot.compiler.packages import DRIVER, OWN_FOLDER, locate
+from aot.digests import digest_json
+from aot.errors import BuildError
+from aot.release import Platform
+
+_INSTALL = "Install cute-aot with its `build` extra: pip install '.[build]'."
+_LINKING = ("compiler/dispatch.c", "compiler/dispatch.h", "compiler/link.py", "compiler/table.py")
+_FLAVOUR = re.compile(r"_cutlass_ir(?:_version_|\.)cu(\d+)\.")
+
+
+@dataclass(frozen=True)
+class Toolchain:
+    """What planning needs to know of an installation, which may be on another machine."""
+
+    parts: dict[str, str]  # decide objects
+    linker: dict[str, str]  # decide libraries, with the objects
+    platform: Platform
+    targets: list[str]
+
+    @property
+    def digest(self) -> str:
+        return digest_json([self.parts, self.linker])
+
+    def __str__(self) -> str:
+        built = self.platform
+        return (
+            f"DSL {built.dsl} for CUDA {built.cuda}, tvm-ffi {built.tvm_ffi}, "
+            f"Python {self.parts['python']}, {built.machine}, {self.linker['version']}"
+        )
+
+    def to_json(self) -> dict[str, Any]:
+        return asdict(self)
+
+    @classmethod
+    def from_json(cls, data: dict[str, Any]) -> "Toolchain":
+        return cls(data["parts"], data["linker"], Platform(**data["platform"]), data["targets"])
+
+
+@dataclass(frozen=True)
+class Installation:
+    toolchain: Toolchain
+    dsl_library: Path  # the flavour that loads
+    archive: Path
+    tvm_ffi: Path
+    cc: list[str]
+    checked_at: int  # a file that changed after this is not what the fingerprint says
+
+
+def installed_targets() -> list[str] | None:
+    """The architectures of the installed DSL; None if there is none."""
+    for folder in locate("cutlass"):
+        path = Path(folder, "base_dsl", "enums.py")
+        if path.is_file():
+            return [HOST, *re.findall(r"^ +(sm_\d+[af]?) = \(", path.read_text(), re.M)]
+    return None
+
+
+def find_installation() -> Installation:
+    checked_at = time.time_ns()
+    targets, ffi_folders = installed_targets(), locate("tvm_ffi")
+    if not targets or not ffi_folders:
+        raise BuildError(f"the CuTe DSL compiler is not installed here. {_INSTALL}")
+    dsl, tvm_ffi = Path(locate("cutlass")[0]), Path(ffi_folders[0])
+    flavour, library = _flavour(dsl)
+    archive = dsl.parent.parent / f"cu{flavour}" / "lib" / "libcuda_dialect_runtime_static.a"
+    if not archive.is_file():
+        raise BuildError(f"the DSL's installation lacks {archive}. {_INSTALL}")
+
+    def unused(name: str) -> bool:
+        match = _FLAVOUR.match(name)
+        return name.endswith(".pyi") or bool(match and int(match[1]) != flavour)
+
+    built_for = Platform(
+        machine=platform.machine(),
+        cuda=flavour,
+        tvm_ffi=_version(tvm_ffi / "_version.py"),
+        dsl=_version(dsl / "__init__.py"),
+    )
+    parts = {
+        "dsl": fingerprint([str(dsl), str(archive)], unused),
+        "cuda": str(flavour),
+        "tvm_ffi": fingerprint([str(tvm_ffi)], unused),
+        "python": "{}.{}".format(*sys.version_info),
+        "machine": built_for.machine,
+        "driver": fingerprint([str(OWN_FOLDER / part) for part in DRIVER]),
+    }
+    cc = _find_cc()
+    toolchain = Toolchain(parts, _linker(cc), built_for, targets)
+    return Installation(toolchain, library, archive, tvm_ffi, cc, checked_at)
+
+
+def _flavour(dsl: Path) -> tuple[int, Path]:
+    """The CUDA flavour that the DSL will load: the newest that the driver, if any, can run."""
+    libraries = (dsl / "_mlir" / "_mlir_libs").glob("_cutlass_ir.cu*.so")
+    found = {int(match[1]): path for path in libraries if (match := _FLAVOUR.match(path.name))}
+    driver = cuda.driver_version()
+    usable = [flavour for flavour in found if driver is None or flavour <= driver // 1000]
+    if not usable:
+        raise BuildError(f"no CUDA flavour of the DSL at {dsl} suits this driver. {_INSTALL}")
+    return max(usable), found[max(usable)]
+
+
+def _version(path: Path) -> str:
+    text = path.read_text() if path.is_file() else ""
+    match = re.search(r"^__version__\b.*?['\"](\d[^'\"]*)", text, re.M)
+    return match[1] if match else "unknown"
+
+
+def _find_cc() -> list[str]:
+    chosen = shlex.split(os.environ.get("CC", ""))
+    for command in [chosen] if chosen else (["cc"], ["gcc"], ["clang"]):
+        if path := shutil.which(command[0]):
+            return [os.path.abspath(path), *command[1:]]
+    raise BuildError(
+        f"the C compiler {chosen[0] if chosen else 'cc'!r} was not found, and linking needs it. "
+        "Install gcc, or name a compiler in CC."
+    )
+
+
+def run_cc(cc: list[str], *args: str, cwd: str | None = None) -> str:
+    # CPATH and its kind would be inputs that no key holds.
+    env = {"PATH": os.environ.get("PATH", os.defpath), "LC_ALL": "C", "TMPDIR": cwd or "/tmp"}
+    done = subprocess.run(
+        [*cc, *args], cwd=cwd, env=env, capture_output=True, text=True, errors="replace"
+    )
+    if done.returncode:
+        raise BuildError(f"the C compiler {cc[0]} failed:\n{done.stderr.strip()[-4000:]}")
+    return done.stdout.strip()
+
+
+def _linker(cc: list[str]) -> dict[str, str]:
+    helpers = (run_cc(cc, f"-print-prog-name={name}") for name in ("cc1", "as", "ld"))
+    programs = [
+        os.path.realpath(path) for name in (cc[0], *helpers) if (path := shutil.which(name))
+    ]
+    return {
+        "version": run_cc(cc, "--version").partition("\n")[0],
+        "cc": digest_json([fingerprint(programs), cc[1:]]),
+        "dispatch": fingerprint([str(OWN_FOLDER / part) for part in _LINKING]),
+    }
