@@ -1,0 +1,98 @@
+"""Parsing the command line, and turning errors into messages and exit statuses."""
+
+import argparse
+import json
+import os
+import signal
+import sys
+from collections.abc import Sequence
+from types import ModuleType
+from typing import Any, NoReturn
+
+from aot import __version__
+from aot.cli import build, check, doctor, init, schema, show
+from aot.cli.command import Report
+from aot.errors import AotError, ManifestError, UsageError
+
+COMMANDS: dict[str, ModuleType] = {
+    "init": init,
+    "check": check,
+    "build": build,
+    "show": show,
+    "doctor": doctor,
+    "schema": schema,
+}
+# The modules that each extra brings.
+_EXTRAS = {"yaml": "build", "tqdm": "build", "packaging": "build"}
+
+
+class _Terminated(KeyboardInterrupt):
+    pass
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="aot", description="Build CuTe DSL kernels ahead of time, and manage their releases."
+    )
+    parser.add_argument("--version", action="version", version=f"cute-aot {__version__}")
+    parser.set_defaults(store=None, json=False)
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    parsers = [parser]
+    for name, module in COMMANDS.items():
+        summary = (module.__doc__ or "").partition(": ")[2].partition("\n")[0]
+        parsers.append(commands.add_parser(name, help=summary, description=summary))
+        module.add_arguments(parsers[-1])
+    for one in parsers:
+        # Suppressed, so that a subcommand's default does not undo `aot --json show`.
+        default: dict[str, Any] = {} if one is parser else {"default": argparse.SUPPRESS}
+        one.add_argument("--store", help="default: $AOT_STORE, or ./.aot/store", **default)
+        one.add_argument("--json", action="store_true", help="print one JSON object", **default)
+    return parser
+
+
+def _terminate(*_: object) -> NoReturn:
+    raise _Terminated
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    args = _parser().parse_args(argv)
+    previous = signal.signal(signal.SIGTERM, _terminate)
+    try:
+        report = _run(args)
+        if args.json:
+            print(json.dumps(report.data, indent=2))
+        elif report.text:
+            encoding = sys.stdout.encoding or "utf-8"
+            print(report.text.encode(encoding, "backslashreplace").decode(encoding))
+        sys.stdout.flush()
+    except KeyboardInterrupt as stop:
+        print("interrupted. What was finished stays cached.", file=sys.stderr)
+        return 128 + (signal.SIGTERM if isinstance(stop, _Terminated) else signal.SIGINT)
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 128 + signal.SIGPIPE
+    finally:
+        signal.signal(signal.SIGTERM, previous)
+    return report.status
+
+
+def _run(args: argparse.Namespace) -> Report:
+    command = COMMANDS[args.command]
+    try:
+        try:
+            report: Report = command.run(args)
+            return report
+        except ModuleNotFoundError as missing:
+            if missing.name not in _EXTRAS:
+                raise
+            extra = _EXTRAS[missing.name]
+            raise AotError(
+                f"`aot {args.command}` needs {missing.name}. "
+                f"Install cute-aot with its `{extra}` extra: pip install '.[{extra}]'."
+            ) from None
+    except AotError as error:
+        print(error if isinstance(error, ManifestError) else f"error: {error}", file=sys.stderr)
+        data = {**getattr(command, "NOTHING_DONE", {}), "error": str(error)}
+        if isinstance(error, ManifestError):
+            data["problems"] = [problem._asdict() for problem in error.problems]
+        return Report(data, "", 2 if isinstance(error, ManifestError | UsageError) else 1)

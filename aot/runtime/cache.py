@@ -1,0 +1,107 @@
+"""The loader's disk cache. Files are named by digest, and checked every time they are read."""
+
+import contextlib
+import fcntl
+import os
+import stat
+import warnings
+from collections.abc import Iterator
+
+from aot.digests import digest, is_digest
+from aot.store.atomic import write_file
+from aot.store.home import cache_home
+
+
+class DiskCache:
+    """Any failure to use it makes the loader slower, never wrong."""
+
+    def __init__(self, folder: str | os.PathLike[str] | None) -> None:
+        chosen = folder or os.environ.get("AOT_CACHE_DIR") or cache_home()
+        # The version of the layout is in the path, so releases of this package can share a cache.
+        self.folder = chosen and os.path.join(os.path.abspath(os.path.expanduser(chosen)), "v1")
+
+    def path(self, name: str) -> str | None:
+        return os.path.join(self.folder, name) if self.folder else None
+
+    def read(self, name: str, expected: str) -> bytes | None:
+        data = self._read(name)
+        return data if data is not None and digest(data) == expected else None
+
+    def write(self, name: str, data: bytes) -> bool:
+        if not self.folder:
+            return False
+        try:
+            self._make_folder()
+            write_file(os.path.join(self.folder, name), data, mode=0o444)
+        except OSError:
+            return False
+        return True
+
+    def is_private(self, name: str) -> bool:
+        """Whether only this user and root could change the file once it has been checked."""
+        path = self.path(name)
+        if not path:
+            return False
+        path = os.path.realpath(path)
+        try:
+            while True:
+                status = os.stat(path)
+                shared = status.st_mode & 0o022 and not status.st_mode & stat.S_ISVTX
+                if status.st_uid not in (0, os.geteuid()) or shared:
+                    return False
+                if path == "/":
+                    return True
+                path = os.path.dirname(path)
+        except OSError:
+            return False
+
+    def last_known(self, store: str, tag: str) -> str | None:
+        """The release that a tag named when the store was last asked."""
+        name = _tag_name(store, tag)
+        release = (self._read(name) or b"").decode(errors="replace")
+        if not is_digest(release):
+            return None
+        # A digest proves its content, but nothing proves what a tag named.
+        if not self.is_private(name):
+            message = f"ignoring {self.path(name)}, because another user could have written it"
+            warnings.warn(message, RuntimeWarning, stacklevel=4)
+            return None
+        return release
+
+    def remember(self, store: str, tag: str, release: str | None) -> None:
+        name = _tag_name(store, tag)
+        if release is None:
+            with contextlib.suppress(OSError):
+                os.unlink(self.path(name) or "")
+        elif self._read(name) != release.encode():
+            self.write(name, release.encode())
+
+    @contextlib.contextmanager
+    def downloading(self, name: str) -> Iterator[None]:
+        """Let one process at a time download `name`. The kernel frees a killed holder's lock."""
+        with contextlib.ExitStack() as stack:
+            with contextlib.suppress(OSError):
+                self._make_folder()
+                descriptor = os.open(
+                    self.path(f".{name}.lock") or "", os.O_RDWR | os.O_CREAT, 0o600
+                )
+                stack.callback(os.close, descriptor)
+                # Unlike flock, this kind of lock is not inherited by a fork.
+                fcntl.lockf(descriptor, fcntl.LOCK_EX)
+            yield
+
+    def _make_folder(self) -> None:
+        if self.folder:
+            for folder in (os.path.dirname(self.folder), self.folder):
+                os.makedirs(folder, mode=0o755, exist_ok=True)
+
+    def _read(self, name: str) -> bytes | None:
+        try:
+            with open(self.path(name) or "", "rb") as file:
+                return file.read()
+        except OSError:
+            return None
+
+
+def _tag_name(store: str, tag: str) -> str:
+    return digest(os.fsencode(f"{tag} {store}")) + ".tag"

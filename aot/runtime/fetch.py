@@ -1,0 +1,78 @@
+"""Getting a release's verified bytes: from the disk cache if it has them, else from the store."""
+
+import warnings
+from functools import cached_property
+
+from aot.digests import is_digest
+from aot.errors import NotFoundError, UnreachableError
+from aot.release import Index, Library
+from aot.runtime.cache import DiskCache
+from aot.runtime.locks import lock
+from aot.store import Store, open_store, releases, tags
+
+
+class Fetcher:
+    def __init__(self, url: str, cache: DiskCache, offline: bool) -> None:
+        self._url, self.cache = url, cache
+        # A folder needs no network, so it is read even when offline.
+        self._cache_only = offline and "://" in url
+        self._offline = offline
+        self.cache_hits = self.downloads = 0
+
+    @cached_property
+    def _opened(self) -> Store:
+        return open_store(self._url)
+
+    def _store(self, what: str) -> Store:
+        if self._cache_only:
+            raise UnreachableError(
+                f"offline is set, and {what} is not in the cache at {self.cache.folder}. "
+                "Load it once with the network, or open a store that is a folder."
+            )
+        return self._opened
+
+    def resolve(self, ref: str) -> str:
+        if is_digest(ref):
+            return ref
+        tags.check_tag(ref)
+        try:
+            release = tags.resolve(self._store(f"the tag {ref!r}"), ref)
+        except NotFoundError:
+            self.cache.remember(self._url, ref, None)
+            raise
+        except UnreachableError as error:
+            known = self.cache.last_known(self._url, ref)
+            if known is None:
+                raise
+            if not self._offline:
+                message = f"using release {known[:12]}, which {ref!r} last named, because {error}"
+                warnings.warn(message, RuntimeWarning, stacklevel=3)
+            return known
+        self.cache.remember(self._url, ref, release)
+        return release
+
+    def index(self, release: str) -> Index:
+        name = f"{release}.json"
+        data = self.cache.read(name, release)
+        if data is None:
+            data = releases.read_index_bytes(self._store(f"release {release[:12]}"), release)
+            self.cache.write(name, data)
+        return Index.decode(data, release)
+
+    def library(self, release: str, library: Library) -> tuple[bytes, str | None]:
+        """Its verified bytes, and a file with the same bytes if the cache can be trusted to."""
+        name = f"{library.digest}.so"
+        data = self.cache.read(name, library.digest)
+        hit = on_disk = data is not None
+        if data is None:
+            store = self._store(f"the library {library.digest[:12]}")
+            with lock(name), self.cache.downloading(name):
+                data = self.cache.read(name, library.digest)
+                hit = on_disk = data is not None
+                if data is None:
+                    data = releases.read_blob(store, release, "libraries", library.digest)
+                    on_disk = self.cache.write(name, data)
+        with lock("counters"):
+            self.cache_hits += hit
+            self.downloads += not hit
+        return data, self.cache.path(name) if on_disk and self.cache.is_private(name) else None

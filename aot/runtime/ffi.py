@@ -1,0 +1,47 @@
+"""Importing tvm-ffi without the import of torch that it would otherwise start."""
+
+import sys
+import threading
+from collections.abc import Sequence
+from typing import Any
+
+from aot import errors
+from aot.runtime.locks import lock
+
+_ERRORS = {f"aot.{name}": cls for name, cls in vars(errors).items() if name.endswith("Error")}
+_loaded: list[Any] = []
+
+
+class _NoTorch:
+    """Makes torch look absent, to one thread only."""
+
+    def __init__(self) -> None:
+        self._thread = threading.get_ident()
+
+    def find_spec(self, name: str, path: Sequence[str] | None, target: object = None) -> None:
+        if name == "torch" and threading.get_ident() == self._thread:
+            raise ModuleNotFoundError("No module named 'torch'", name=name)
+
+
+def tvm_ffi() -> Any:
+    """The module. It is first needed at a launch, when a program that uses torch has it already."""
+    if _loaded:
+        return _loaded[0]
+    with lock("tvm_ffi"):
+        finder = _NoTorch()
+        # A new list, as another thread's import may be walking the old one.
+        sys.meta_path = [finder, *sys.meta_path]
+        try:
+            import tvm_ffi as module
+        finally:
+            sys.meta_path = [other for other in sys.meta_path if other is not finder]
+        for kind, cls in _ERRORS.items():
+            module.register_error(kind, cls)
+        _loaded.append(module)
+    return module
+
+
+def carry(error: errors.AotError) -> Any:
+    """`error` as a value that the dispatcher raises when a handler returns it."""
+    kind = next(kind for cls in type(error).__mro__ if (kind := f"aot.{cls.__name__}") in _ERRORS)
+    return tvm_ffi().core.Error(kind, str(error), "")

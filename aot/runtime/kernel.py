@@ -1,0 +1,218 @@
+"""A kernel as the program calls it: a chain of dispatchers that ends in a handler.
+
+A call runs down the chain in C until a library accepts it. The handler at the end sees only
+the first call for a device or architecture, and then lengthens the chain, or a miss.
+"""
+
+import ctypes
+import functools
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from aot import cuda
+from aot.arch import HOST, chip_name, runnable
+from aot.errors import AotError, NoVariantError
+from aot.labels import Label, spell, spell_point
+from aot.release import Kernel, group_of
+from aot.runtime import frameworks
+from aot.runtime.ffi import carry, tvm_ffi
+from aot.runtime.locks import lock
+from aot.runtime.native import Native
+
+# DLPack's device types, with pinned and managed memory.
+_HOST_TYPES, _CUDA_TYPES = (1, 3), (2, 13)
+
+Device = int | None  # a GPU's ordinal; None is the host
+
+
+class Launcher(functools.partial[None]):
+    """Call it with the manifest's `args`, in order.
+
+    A `partial`, because that is the one callable whose target can be replaced and whose call
+    runs no Python code.
+    """
+
+    name: str
+
+    def __repr__(self) -> str:
+        return f"<aot kernel {self.name}>"
+
+
+@dataclass(frozen=True)
+class _Link:
+    device: Device
+    arch: str
+    native: Native
+    launches: ctypes.Array[ctypes.c_uint64]
+    allowed: ctypes.Array[ctypes.c_uint8] | None
+
+
+class Route:
+    """One kernel with one choice of labels."""
+
+    def __init__(
+        self,
+        kernel: Kernel,
+        release: str,
+        chosen: dict[str, Label],
+        load: Callable[[Kernel, str], Native],
+    ) -> None:
+        self.kernel, self._release, self._chosen, self._load = kernel, release, chosen, load
+        self.misses = 0
+        self._links: list[_Link] = []
+        self._outputs = {kernel.args.index(name): name for name in kernel.outputs}
+        # Whether calls skip `frameworks`. None until the first call shows its tensors.
+        self._direct: bool | None = None
+        self._chain: Any = None
+        # Another thread may still be inside a chain that has been replaced.
+        self._retired: list[Any] = []
+        self.launcher = Launcher(self._first_call)
+        self.launcher.name = kernel.name
+
+    def launches(self) -> Iterator[tuple[str, Native, Sequence[int]]]:
+        return ((link.arch, link.native, link.launches[:]) for link in list(self._links))
+
+    def _first_call(self, *args: Any) -> None:
+        with lock(self):
+            if self._direct is None:
+                self._rebind(direct=frameworks.is_direct(args))
+        self.launcher(*args)
+
+    def _adapted_call(self, *args: Any) -> None:
+        frameworks.call(self._chain, args, self._outputs)
+
+    def _rebind(self, *, direct: bool) -> None:
+        ffi = tvm_ffi()
+        group = group_of(self.kernel.selectors, self._chosen)
+        chain = ffi.convert(functools.partial(self._handle, len(self._links)))
+        for link in reversed(self._links):
+            chain = link.native.bind(
+                group,
+                link.device or 0,
+                ctypes.addressof(link.launches),
+                0 if link.allowed is None else ctypes.addressof(link.allowed),
+                chain,
+                functools.partial(self._find_stream, link.device)
+                if direct and link.device is not None
+                else None,
+            )
+        self._retired += chain, self.launcher.func
+        self._chain, self._direct = chain, direct
+        # With no library yet, no dispatcher is there to raise the error that the handler returns.
+        if not self._links:
+            self._chain = functools.partial(_raising, chain)
+        target = self._chain if direct else self._adapted_call
+        self.launcher.__setstate__((target, (), {}, vars(self.launcher)))  # type: ignore[attr-defined]
+
+    def _find_stream(self, device: int, *args: Any) -> None:
+        """A second framework has appeared, so from now on calls are looked at first."""
+        with lock(self):
+            if self._direct:
+                self._rebind(direct=False)
+        frameworks.call_on_any_stream(self._chain, args, device)
+
+    def _handle(self, length: int, *args: Any) -> Any:
+        """Serve a call that a chain of `length` links did not."""
+        try:
+            device = self._device_of(args)
+            chip = 0 if device is None else cuda.chip_of(device)
+            archs = runnable(chip, self.kernel.libraries)
+            with lock(self):
+                if len(self._links) == length and not self._extend(device, archs):
+                    raise self._miss(chip, device, args)
+        except AotError as error:
+            if isinstance(error, NoVariantError):
+                with lock(self):
+                    self.misses += 1
+            return carry(error)
+        try:
+            # The stream that the first attempt set is still in force.
+            return self._chain(*args)
+        except AotError as error:
+            return carry(error)
+
+    def _extend(self, device: Device, archs: list[str]) -> bool:
+        """Add the best library for `device` that the chain lacks."""
+        present = {link.arch for link in self._links if link.device == device}
+        arch = next((arch for arch in archs if arch not in present), None)
+        if arch is None:
+            return False
+        native = self._load(self.kernel, arch)
+        count = self.kernel.libraries[arch].variants
+        allowed = None
+        if self._chosen.keys() - set(self.kernel.selectors):
+            flags = (self._is_chosen(member.labels) for member in native.description.members)
+            allowed = (ctypes.c_uint8 * count)(*flags)
+        self._links.append(_Link(device, arch, native, (ctypes.c_uint64 * count)(), allowed))
+        self._rebind(direct=bool(self._direct))
+        return True
+
+    def _is_chosen(self, labels: dict[str, Label]) -> bool:
+        return all(spell(labels[axis]) == spell(label) for axis, label in self._chosen.items())
+
+    def _headline(self, place: str = "") -> str:
+        chosen = f" with {spell_point(self._chosen)}" if self._chosen else ""
+        return (
+            f"no variant of {self.kernel.name!r}{chosen} in release {self._release[:8]} "
+            f"accepts this call{place}"
+        )
+
+    def _device_of(self, args: Sequence[Any]) -> Device:
+        names = [
+            *self.kernel.args,
+            *(f"argument {i + 1}" for i in range(len(self.kernel.args), len(args))),
+        ]
+        devices: dict[str, Device] = {}
+        for name, arg in zip(names, args, strict=False):
+            if isinstance(arg, tvm_ffi().Tensor):
+                kind, ordinal = arg.__dlpack_device__()
+                if kind not in _HOST_TYPES + _CUDA_TYPES:
+                    problem = f"{name} is on the device {arg.device}, and not on a CPU or CUDA one"
+                    raise NoVariantError(f"{self._headline()}\n  {problem}")
+                devices[name] = ordinal if kind in _CUDA_TYPES else None
+        if not devices:
+            problem = f"no argument is a DLPack tensor. It takes: {', '.join(self.kernel.args)}"
+            raise NoVariantError(f"{self._headline()}\n  {problem}")
+        if len(set(devices.values())) > 1:
+            places = (
+                f"{n} is on {'cpu' if d is None else f'cuda:{d}'}" for n, d in devices.items()
+            )
+            problem = f"{', '.join(places)}. Move them to one device"
+            raise NoVariantError(f"{self._headline()}\n  {problem}")
+        return next(iter(devices.values()))
+
+    def _miss(self, chip: int, device: Device, args: Sequence[Any]) -> NoVariantError:
+        from aot.runtime.miss import Given, describe_nearest
+
+        kernel = self.kernel
+        lines = [self._headline(f" on {chip_name(chip)}")]
+        links = [link for link in self._links if link.device == device]
+        members = [
+            member
+            for link in links
+            for member in link.native.description.members
+            if self._is_chosen(member.labels)
+        ]
+        if members:
+            given = [Given.of(arg) if isinstance(arg, tvm_ffi().Tensor) else arg for arg in args]
+            lines += describe_nearest(kernel, members, given)
+        elif links:
+            lines.append(
+                f"  to build it, stop excluding it on {links[0].arch} in {kernel.manifest}"
+            )
+        else:
+            place = "the cpu" if device is None else f"cuda:{device}"
+            lines += [
+                f"  the tensors' device is {place}, and arch is {', '.join(kernel.libraries)}",
+                f"  to build it, add {chip_name(chip)} to arch in {kernel.manifest}",
+            ]
+            if device is None or HOST in kernel.libraries:
+                lines[-1] += ", or move the tensors"
+        return NoVariantError("\n".join(lines))
+
+
+def _raising(handler: Callable[..., Any], *args: Any) -> None:
+    error = handler(*args)
+    if error is not None:
+        raise error.py_error()
