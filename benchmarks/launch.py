@@ -12,22 +12,11 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
+from workload import write_workload
+
 import aot
 
-KERNEL = Path(aot.__file__).parent / "scaffold" / "starter" / "kernels" / "scale.py"
-SIZES = [1024 * (step + 1) for step in range(32)]
-MANIFEST = f"""\
-kernel: scale
-entry: scale.py:Scale
-arch: sm_90a
-matrix: {{size: {SIZES}}}
-params: {{threads: 256}}
-args:
-  x: {{dtype: float32, shape: [$size]}}
-  y: {{dtype: float32, shape: [$size], out: true}}
-  factor: float32
-"""
-ROUNDS, CALLS = 301, 500
+VARIANTS, ROUNDS, CALLS = 32, 301, 500
 
 
 def prepare(folder: Path) -> None:
@@ -36,9 +25,7 @@ def prepare(folder: Path) -> None:
     from aot.provenance import read_recipes
     from aot.store import open_store, releases, sealed
 
-    folder.mkdir(parents=True, exist_ok=True)
-    (folder / "scale.py").write_bytes(KERNEL.read_bytes())
-    (folder / "scale.yaml").write_text(MANIFEST)
+    write_workload(folder, VARIANTS)
     release = aot.build.build(folder / "scale.yaml", store=folder / "store").release
     assert release is not None
     store = open_store(folder / "store")
@@ -58,7 +45,7 @@ def measure(folder: Path) -> None:
     import torch
     import tvm_ffi
 
-    x = torch.randn(SIZES[-1], device="cuda")
+    x = torch.randn(1024 * VARIANTS, device="cuda")
     y = torch.empty_like(x)
     ours = aot.open(store=folder / "store")["scale"]
     ours(x, y, 2.0)  # loads libcudart for the raw library too
