@@ -76,7 +76,9 @@ def export(
 
     # Nothing runs here, so generating code for this process would be wasted time.
     compiled = cute.compile(launch, *fakes, options=options, no_jit_engine=True)
-    compiled.export_to_c(str(path), function_name=symbol, host_cpu=_BASELINE_CPU)
+    compiled.export_to_c(
+        str(path), function_name=symbol, export_only_tvm_ffi_symbols=True, host_cpu=_BASELINE_CPU
+    )
     return bool(compiled.has_gpu_module)
 
 

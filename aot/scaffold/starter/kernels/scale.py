@@ -12,7 +12,7 @@ class Scale:
 
     @cute.jit
     def __call__(
-        self, x: cute.Tensor, y: cute.Tensor, factor: cutlass.Float32, stream: CUstream | None
+        self, x: cute.Tensor, y: cute.Tensor, factor: cutlass.Float32, stream: CUstream
     ) -> None:
         if cutlass.const_expr(self.on_host):
             for i in range(x.shape[0]):
