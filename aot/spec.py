@@ -205,12 +205,14 @@ class Variant:
     """One point of a kernel's matrix on one architecture: all that the manifest decides.
 
     `values` are the compile-time values by name, as JSON. An object there has one key, which
-    says what it stands for: `dtype`, `import`, `float` (not finite) or `map` (ordered pairs).
+    says what it stands for: `dtype`, `import`, `float` (not finite), `map` (ordered pairs) or
+    `function` (an expression and its `args`). An `expr` kernel's expressions are the value `expr`,
+    and `broadcast` says which dimension of the first output each tensor's dimensions run along.
     """
 
     kernel: str
     arch: str
-    kind: str  # how `entry` yields the function to compile: "entry" or "factory"
+    kind: str  # how `entry` yields the function to compile: "entry", "factory" or "expr"
     entry: Import
     signature: Signature
     values: dict[str, Any]

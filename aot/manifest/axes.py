@@ -10,6 +10,7 @@ from aot.dtypes import find_dtype
 from aot.errors import suggest
 from aot.labels import Label, find_layout, spell
 from aot.manifest.document import MAX_NODES
+from aot.manifest.expression import as_operand, is_function
 from aot.manifest.nodes import Invalid, Node, Problems, Reported, identifier
 
 _PATH = r"[A-Za-z_]\w*(?:\.\w+)*"
@@ -77,28 +78,34 @@ def substitute(node: Node, field: str, point: Mapping[str, Node]) -> Node:
             raise Invalid(line, field, message)
         return value, rest
 
-    def as_text(match: re.Match[str], line: int) -> str:
+    def as_text(match: re.Match[str], line: int, in_expr: bool) -> str:
         if match[0] == "$$":
             return "$"
         # After a scalar, `.py` in `$name.py` is text.
         value, rest = lookup(match, line)
+        if in_expr and value.is_scalar and not rest:
+            return as_operand(value)
         return ".".join((value.text if value.is_scalar else spell(value.plain()), *rest))
 
-    def visit(node: Node) -> Node:
+    def visit(node: Node, in_expr: bool) -> Node:
         if isinstance(node.value, dict):
-            return replace(node, value={key: visit(item) for key, item in node.value.items()})
+            items = {
+                key: visit(item, in_expr or (key == "expr" and is_function(node)))
+                for key, item in node.value.items()
+            }
+            return replace(node, value=items)
         if isinstance(node.value, list):
-            return replace(node, value=[visit(item) for item in node.value])
+            return replace(node, value=[visit(item, in_expr) for item in node.value])
         if not isinstance(node.value, str) or "$" not in node.value:
             return node
         if (whole := _REFERENCE.fullmatch(node.value)) and whole[0] != "$$":
             value, rest = lookup(whole, node.line)
             if not rest:
                 return replace(value, key=node.key)
-        text = _REFERENCE.sub(lambda match: as_text(match, node.line), node.value)
+        text = _REFERENCE.sub(lambda match: as_text(match, node.line, in_expr), node.value)
         return replace(node, value=text, text=text)
 
-    return visit(node)
+    return visit(node, field == "expr")
 
 
 def _weight(node: Node) -> int:

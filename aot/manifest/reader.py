@@ -9,7 +9,7 @@ from typing import Any
 from aot.arch import HOST
 from aot.errors import suggest
 from aot.labels import spell
-from aot.manifest import matrix, values
+from aot.manifest import expression, matrix, values
 from aot.manifest.axes import Axis, Reference, read_arch, read_axis, references
 from aot.manifest.matrix import Section
 from aot.manifest.model import Manifest, Point, Program
@@ -18,7 +18,7 @@ from aot.manifest.signature import RESERVED, read_args, read_require
 from aot.manifest.storage import read_storage
 from aot.spec import Import, Signature, Variant
 
-KINDS = ("entry", "factory")
+KINDS = ("entry", "factory", "expr")
 _VARYING = (*KINDS, "args", "require", "storage", "params", "sources", "packages", "env")
 _VERIFYING = ("reference", "tolerance", "samples")
 KEYS = ("kernel", "arch", "matrix", "tune", "exclude", *_VARYING, *_VERIFYING)
@@ -108,6 +108,9 @@ class _Reader:
             self.problems.add(self.root.line, "entry", message)
         for extra in kinds[1:]:
             self.problems.add(self[extra].key_line, extra, f"{kinds[0]} is given too. Keep one.")
+        if kinds == ["expr"] and "storage" in self.keys:
+            message = "an `expr` kernel uses no shared memory. Remove this."
+            self.problems.add(self["storage"].key_line, "storage", message)
         return kinds[0] if kinds else ""
 
     def check_reference(self) -> None:
@@ -164,9 +167,14 @@ class _Reader:
             return args and replace(args, require=terms)
 
         def read_entry(node: Node, _: Values) -> Import | None:
+            if kind == "expr":
+                return expression.KERNEL
             return values.read_import(node, kind, folder) if kind else None
 
-        entries = section(kind, read_entry)
+        def read_expr(node: Node, _: Values) -> expression.Entries | None:
+            return expression.read_entries(node, problems) if kind == "expr" else None
+
+        entries, expressions = section(kind, read_entry), section("expr", read_expr)
         args = section("args", lambda n, _: read_args(n, problems) if "args" in self.keys else None)
         words = matrix.bare_names(self["require"])
         signatures = section("require", read_signature, *args.uses, *words)
@@ -178,7 +186,10 @@ class _Reader:
         files = section("sources", lambda node, _: values.read_sources(node, folder, problems))
         packages = section("packages", lambda node, _: values.read_packages(node))
         encoded = [
-            [problems.attempt(values.read_value, v, f"matrix.{a.name}", folder) for v in a.values]
+            [
+                problems.attempt(values.read_value, v, f"matrix.{a.name}", folder, problems)
+                for v in a.values
+            ]
             for a in axes
         ]
 
@@ -189,10 +200,17 @@ class _Reader:
             known = {axes[i].name: encoded[i][at[i]] for i in range(1, len(axes))}
             known.update(params.at(at) or {})
             listed, named = files.at(at) or (), packages.at(at) or ()
+            if (trees := expressions.at(at)) and signature:
+                # Dimensions may pass 2**31, and the kernel's arithmetic is 64-bit anyway.
+                signature = replace(signature, wide=True)
+                with problems.catching():
+                    known = expression.kernel_values(trees, signature, self["args"], known)
             if len(problems.found) > _MAX_PROBLEMS:
                 return
             if entry and signature and env is not None:
                 imports = dict.fromkeys((entry, *values.imports_in(list(known.values()))))
+                if expression.KERNEL in imports or expression.FUNCTION in imports:
+                    named = tuple(sorted({*named, "aot"}))
                 program = Program(tuple(imports), listed, named)
                 arch = axes[0].values[at[0]].text
                 yield Point(

@@ -13,6 +13,7 @@ from typing import Any
 
 from aot.dtypes import find_dtype
 from aot.errors import suggest
+from aot.manifest import expression
 from aot.manifest.nodes import Invalid, Node, Problems, identifier
 from aot.spec import Import
 
@@ -72,16 +73,18 @@ def _relative(path: str, node: Node, field: str) -> str:
     return os.path.normpath(path)
 
 
-def read_value(node: Node, field: str, folder: Path) -> Any:
+def read_value(node: Node, field: str, folder: Path, problems: Problems) -> Any:
     """A compile-time value, encoded as `Variant.values` describes."""
     value = node.value
     if isinstance(value, list):
-        return [read_value(item, field, folder) for item in value]
+        return [read_value(item, field, folder, problems) for item in value]
     if isinstance(value, dict):
         if list(value) == ["import"]:
             return {"import": str(read_import(value["import"], f"{field}.import", folder))}
-        pairs = ((key, read_value(item, f"{field}.{key}", folder)) for key, item in value.items())
-        return {"map": [list(pair) for pair in pairs]}
+        if expression.is_function(node):
+            return {"function": expression.read_function(node, field, problems)}
+        pairs = [[k, read_value(v, f"{field}.{k}", folder, problems)] for k, v in value.items()]
+        return {"map": pairs}
     if isinstance(value, float) and not math.isfinite(value):
         return {"float": str(value)}
     if isinstance(value, str) and (dtype := find_dtype(value, expected=False)):
@@ -92,6 +95,8 @@ def read_value(node: Node, field: str, folder: Path) -> Any:
 def imports_in(value: Any) -> Iterator[Import]:
     if isinstance(value, dict) and "import" in value:
         yield Import.parse(value["import"])
+    elif isinstance(value, dict) and "function" in value:
+        yield expression.FUNCTION
     elif isinstance(value, dict | list):
         for item in value.get("map", ()) if isinstance(value, dict) else value:
             yield from imports_in(item)
@@ -102,7 +107,12 @@ def read_params(node: Node, folder: Path, problems: Problems) -> dict[str, Any]:
     for name, item in node.mapping("params", "a mapping from names to values").items():
         with problems.catching():
             identifier(name, item.key_line, f"params.{name}")
-            params[name] = read_value(item, f"params.{name}", folder)
+            if isinstance(item.value, dict) and "expr" in item.value:
+                # Only here is it surely meant as a function: an axis's value may be any mapping.
+                function = expression.read_function(item, f"params.{name}", problems)
+                params[name] = {"function": function}
+            else:
+                params[name] = read_value(item, f"params.{name}", folder, problems)
     return params
 
 

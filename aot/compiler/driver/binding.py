@@ -73,6 +73,11 @@ class Binder:
                 return dsl_type(dtype)
             case {"import": text}:
                 return self.load(Import.parse(text))
+            case {"function": {"args": names, "expr": text}}:
+                # Not at the top: only a key that covers the module lets it be imported.
+                from aot.kernels.pointwise_function import Function
+
+                return Function(names, text)
             case {"float": text}:
                 return float(text)
             case {"map": pairs}:

@@ -13,7 +13,7 @@ from cutlass.cute import runtime
 from aot import conditions
 from aot.compiler.driver.binding import Binder, Refusal, dsl_type, parameters
 from aot.recipe import Recipe
-from aot.spec import Scalar, Signature, Tensor
+from aot.spec import Scalar, Signature, Tensor, Variant
 
 # The default is the builder's own instruction set, which a serving machine may lack.
 _BASELINE_CPU = "x86-64" if platform.machine() == "x86_64" else "generic"
@@ -25,6 +25,10 @@ def compile_recipe(recipe: Recipe, path: Path) -> list[str]:
     binder = Binder(variant, recipe.context.sources)
     what = variant.entry.name
     function = binder.load(variant.entry)
+    if variant.kind == "expr":
+        kernel = binder.call(function, what, {"signature": variant.signature})
+        export(kernel, kernel.exported, variant.arch, recipe.symbol, path)
+        return _unbound(variant, binder)
     if variant.kind == "factory" or inspect.isclass(function):
         function = binder.call(function, what, {})
         what = f"what {what} returns" if variant.kind == "factory" else f"{what}.__call__"
@@ -54,7 +58,11 @@ def compile_recipe(recipe: Recipe, path: Path) -> list[str]:
         )
     if variant.storage and "storage" not in binder.used:
         warnings.append(f"{what} has no parameter `storage`, so the struct is unused.")
-    return warnings + [f"unbound:{name}" for name in variant.values if name not in binder.used]
+    return warnings + _unbound(variant, binder)
+
+
+def _unbound(variant: Variant, binder: Binder) -> list[str]:
+    return [f"unbound:{name}" for name in variant.values if name not in binder.used]
 
 
 def export(
