@@ -49,7 +49,16 @@ def widen(convert, codes, name):
 
 
 class ConversionRules:
-    """Needs a fixture `convert`: a function from the kernel's inputs to its output."""
+    """Needs a fixture `launch(kernel, *arrays)`, which changes the arrays in place."""
+
+    @pytest.fixture
+    def convert(self, launch):
+        def convert(x, words):
+            y = np.zeros((len(x), 15), np.int32)
+            launch("convert", x, words, y)
+            return y
+
+        return convert
 
     @pytest.mark.parametrize("name", NARROWED)
     def test_narrowing_matches_ml_dtypes_in_every_position(self, convert, name):

@@ -1,0 +1,96 @@
+"""Moving eight neighbouring floats at a time between memory and registers, on a GPU or the host.
+
+A chunk travels as 32-bit words, so that bfloat16 and fp8 never reach the host's compiler.
+"""
+
+from collections.abc import Sequence
+
+import cutlass
+import cutlass.cute as cute
+from cutlass import BFloat16, Float8E4M3FN, Float8E5M2, Float16, Float32, Int64, Uint16, Uint32
+
+from aot.kernels import conversions as cvt
+
+CHUNK = 8
+WIDE = (Float16, BFloat16, Float32)
+FP8 = (Float8E4M3FN, Float8E5M2)
+
+
+def words_at(start: cute.Pointer, index: Int64, count: int) -> cute.Tensor:
+    """The `index`th group of `count` words after `start`."""
+    pointer = cute.recast_ptr(start, dtype=Uint32) + index * count
+    return cute.make_tensor(pointer.align(min(4 * count, 16)), cute.make_layout(count))
+
+
+def chunk_words(dtype: type[cutlass.Numeric]) -> int:
+    return int(CHUNK * dtype.width // 32)
+
+
+def load(tensor: cute.Tensor, chunk: Int64) -> cute.TensorSSA:
+    """The words of a dense tensor's `chunk`th chunk."""
+    return words_at(tensor.iterator, chunk, chunk_words(tensor.element_type)).load()
+
+
+def store(tensor: cute.Tensor, index: Int64, words: Sequence[Uint32]) -> None:
+    """Write the `index`th group of `len(words)` words of a dense tensor."""
+    registers = cute.make_rmem_tensor(len(words), Uint32)
+    for at, word in enumerate(words):
+        registers[at] = word
+    words_at(tensor.iterator, index, len(words)).store(registers.load())
+
+
+def unpack(chunk: cute.TensorSSA, dtype: type[cutlass.Numeric], software: bool) -> list[Float32]:
+    words = [Uint32(chunk[at]) for at in range(chunk_words(dtype))]
+    if dtype is Float32:
+        return [word.bitcast(Float32) for word in words]
+    if dtype is Float16:
+        return [Float32(Uint16(word >> by).bitcast(Float16)) for word in words for by in (0, 16)]
+    if dtype in FP8:
+        widen = cvt.e4m3x4_to_bf16x4 if dtype is Float8E4M3FN else cvt.e5m2x4_to_bf16x4
+        words = [pair for word in words for pair in widen(word, software=software)]
+    return [value for word in words for value in cvt.bf16x2_to_f32x2(word)]
+
+
+def pack(values: Sequence[Float32], dtype: type[cutlass.Numeric], software: bool) -> list[Uint32]:
+    each = 32 // dtype.width
+    groups = [values[at : at + each] for at in range(0, len(values), each)]
+    if dtype is Float32:
+        return [value.bitcast(Uint32) for value in values]
+    if dtype is Float16:
+        halves = [[Uint32(Float16(value).bitcast(Uint16)) for value in pair] for pair in groups]
+        return [low | high << 16 for low, high in halves]
+    narrow = {
+        BFloat16: cvt.f32x2_to_bf16x2,
+        Float8E4M3FN: cvt.f32x4_to_e4m3x4,
+        Float8E5M2: cvt.f32x4_to_e5m2x4,
+    }[dtype]
+    return [narrow(group, software=software) for group in groups]
+
+
+def peak(values: Sequence[Float32], so_far: Uint32 | int = 0) -> Uint32:
+    """The bits of the largest magnitude. As integers they order as floats do, with NaN on top."""
+    largest = Uint32(so_far)
+    for value in values:
+        largest = cutlass.max(largest, value.bitcast(Uint32) & 0x7FFFFFFF)
+    return largest
+
+
+def check_matrix(
+    name: str, tensor: cute.Tensor, dtypes: Sequence[type[cutlass.Numeric]], multiple: int
+) -> None:
+    """Refuse a tensor that the functions above would address wrongly."""
+    if tensor.element_type not in dtypes:
+        names = ", ".join(dtype.__name__ for dtype in dtypes)
+        raise ValueError(f"{name} is {tensor.element_type.__name__}. Make it one of: {names}.")
+    if cute.rank(tensor) != 2:
+        raise ValueError(f"{name} has {cute.rank(tensor)} dimensions. Give it two.")
+    if cute.get_divisibility(tensor.shape[1]) % multiple:
+        raise ValueError(
+            f"the rows of {name} must be a multiple of {multiple} long. "
+            f"For a dynamic length, add `n % {multiple} == 0` to require."
+        )
+    outer, inner = tensor.stride
+    if not cute.is_static(inner) or inner != 1 or cute.get_divisibility(outer) % multiple:
+        raise ValueError(f"{name} must be dense and row-major. Remove its layout.")
+    if tensor.iterator.alignment < 16:
+        raise ValueError(f"{name} must be aligned to 16 bytes. Remove its align.")

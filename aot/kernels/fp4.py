@@ -1,0 +1,97 @@
+"""FP4 with one 8-bit scale for each block of a row: the entry `Quantise`."""
+
+import cutlass
+import cutlass.cute as cute
+from cuda.bindings.driver import CUstream
+from cutlass import Float8E4M3FN, Float8E8M0FNU, Float32, Int64, Uint8, Uint32
+
+from aot.arch import HOST
+from aot.kernels import chunks
+from aot.kernels.chunks import CHUNK, WIDE
+from aot.kernels.conversions import f32x4_to_e4m3x4, f32x8_to_e2m1x8
+from aot.kernels.minifloat import E2M1, E4M3, decode
+
+_THREADS = 128
+_NAN = 0x7FFFFFFF
+
+
+class Quantise:
+    """The scales' dtype chooses the format: float8_e8m0fnu for MXFP4, float8_e4m3fn for NVFP4."""
+
+    def __init__(self, arch: str, block: int, software: bool = False) -> None:
+        if block not in (16, 32):
+            raise ValueError(f"block is {block!r}. Make it 16 or 32.")
+        self.host, self.block, self.software = arch == HOST, block, software
+
+    @cute.jit
+    def __call__(
+        self,
+        x: cute.Tensor,
+        q: cute.Tensor,
+        scale: cute.Tensor,
+        stream: CUstream,
+        tensor_scale: Float32 | None = None,
+    ) -> None:
+        self.check(x, q, scale, tensor_scale)
+        outer = Float32(1 if cutlass.const_expr(tensor_scale is None) else tensor_scale)
+        count = Int64(x.shape[0]) * (x.shape[1] // self.block)
+        if cutlass.const_expr(self.host):
+            for index in range(count):
+                self.one_block(x, q, scale, outer, index)
+        else:
+            self.kernel(x, q, scale, outer, count).launch(
+                grid=((count - 1) // _THREADS + 1, 1, 1), block=(_THREADS, 1, 1), stream=stream
+            )
+
+    def check(
+        self, x: cute.Tensor, q: cute.Tensor, scale: cute.Tensor, tensor_scale: Float32 | None
+    ) -> None:
+        chunks.check_matrix("x", x, WIDE, self.block)
+        chunks.check_matrix("q", q, (Uint8, cutlass.Float4E2M1FNx2), 1)
+        chunks.check_matrix("scale", scale, (Float8E8M0FNU, Float8E4M3FN), 1)
+        for name, tensor, each in (("q", q, 2), ("scale", scale, self.block)):
+            for given, needed, step in zip(tensor.shape, x.shape, (1, each), strict=True):
+                if cute.is_static((given, needed)) and given * step != needed:
+                    raise ValueError(f"with x: [m, n], the shape of {name} is [m, n / {each}].")
+        if scale.element_type is Float8E8M0FNU and tensor_scale is not None:
+            raise ValueError("float8_e8m0fnu scales take no tensor_scale. Remove it.")
+
+    @cute.kernel
+    def kernel(
+        self, mX: cute.Tensor, mQ: cute.Tensor, mScale: cute.Tensor, outer: Float32, count: Int64
+    ) -> None:
+        index = Int64(cute.arch.block_idx()[0]) * _THREADS + cute.arch.thread_idx()[0]
+        if index < count:
+            self.one_block(mX, mQ, mScale, outer, index)
+
+    def one_block(
+        self, x: cute.Tensor, q: cute.Tensor, scale: cute.Tensor, outer: Float32, index: Int64
+    ) -> None:
+        count = self.block // CHUNK
+        loaded = [chunks.load(x, index * count + at) for at in range(count)]
+        groups = [chunks.unpack(words, x.element_type, self.software) for words in loaded]
+        peak = chunks.peak([value for group in groups for value in group])
+        if scale.element_type is Float8E8M0FNU:
+            code, factor = _power_of_two_scale(peak)
+        else:
+            code, factor = _e4m3_scale(peak, outer, self.software)
+        scaled = [[value * factor for value in group] for group in groups]
+        chunks.store(q, index, [f32x8_to_e2m1x8(group, software=self.software) for group in scaled])
+        (cute.recast_ptr(scale.iterator, dtype=Uint8) + index).store(Uint8(code))
+
+
+def _power_of_two_scale(peak: Uint32) -> tuple[Uint32, Float32]:
+    """The code of 2 ** (floor(log2(peak)) - 2), which puts the peak in [4, 8), and its inverse."""
+    exponent = peak >> 23
+    code = cutlass.max(exponent, Uint32(2)) - 2
+    finite = exponent < 255
+    inverse = Uint32(cutlass.select_(finite, (254 - code) << 23, Uint32(_NAN)))
+    return Uint32(cutlass.select_(finite, code, Uint32(255))), inverse.bitcast(Float32)
+
+
+def _e4m3_scale(peak: Uint32, outer: Float32, software: bool) -> tuple[Uint32, Float32]:
+    """The code nearest to peak / (6 * outer), and the inverse of what it stands for."""
+    wanted = peak.bitcast(Float32) / (outer * E2M1.maximum)
+    code = f32x4_to_e4m3x4((wanted, 0.0, 0.0, 0.0), software=software)
+    inverse = Float32(1) / (decode(code, E4M3) * outer)
+    return code, Float32(cutlass.select_(code == 0, Float32(0), inverse))
