@@ -82,7 +82,7 @@ def measure_length(kernels: Any, n: int) -> dict[str, Any]:
     copies = {"memcpy": lambda: y.copy_(x), "copy kernel": lambda: torch.neg(x, out=y)}
     times = microseconds({**copies, "compiled": lambda: compiled(x), **sides})
 
-    # Torch divides approximately, so a value on a tie may round the other way.
+    # Torch may compute the factor differently, so a value near a tie can round the other way.
     their_q, their_scale = compiled(x)
     torch.testing.assert_close(scale, their_scale)
     steps = (q.view(torch.uint8).short() - their_q.view(torch.uint8).short()).abs()
