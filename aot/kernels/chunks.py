@@ -90,7 +90,9 @@ def check_matrix(
             f"For a dynamic length, add `n % {multiple} == 0` to require."
         )
     outer, inner = tensor.stride
-    if not cute.is_static(inner) or inner != 1 or cute.get_divisibility(outer) % multiple:
+    # A dense row's stride is known as well as its length is, and a strided one's not at all.
+    dense = cute.get_divisibility(outer) == cute.get_divisibility(tensor.shape[1])
+    if not cute.is_static(inner) or inner != 1 or not dense:
         raise ValueError(f"{name} must be dense and row-major. Remove its layout.")
     if tensor.iterator.alignment < 16:
         raise ValueError(f"{name} must be aligned to 16 bytes. Remove its align.")
