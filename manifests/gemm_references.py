@@ -1,0 +1,12 @@
+"""What the example GEMMs compute, in NumPy."""
+
+import numpy as np
+
+
+def gemm(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    return (a.astype(np.float32) @ b.astype(np.float32)).astype(a.dtype)
+
+
+def gemm_silu(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    acc = a.astype(np.float32) @ b.astype(np.float32)
+    return (acc * np.exp(-np.logaddexp(0, -acc))).astype(a.dtype)
