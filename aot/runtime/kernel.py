@@ -213,6 +213,6 @@ class Route:
 
 
 def _raising(handler: Callable[..., Any], *args: Any) -> None:
-    error = handler(*args)
-    if error is not None:
-        raise error.py_error()
+    result = handler(*args)
+    if isinstance(result, tvm_ffi().core.Error):
+        raise result.py_error()

@@ -1,0 +1,222 @@
+"""The C dispatcher, held to a plain statement of the rules on seeded random tables and calls."""
+
+import math
+import random
+from collections import Counter
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+import tvm_ffi
+from stand_ins import CPU, CUDA, FakeTensor, answering
+
+from aot.compiler.link import link
+from aot.compiler.toolchain import find_installation
+from aot.description import Description, Member
+from aot.manifest.nodes import Node, Problems
+from aot.manifest.signature import read_require
+from aot.runtime.miss import Given, mismatches
+from aot.spec import Scalar, Signature, Tensor
+
+SIZES = [0, 1, 1, 2, 3, 4, 6, 8, 8]
+RANGES = {"int8": (-128, 127), "uint16": (0, 65535), "bool": (0, 1)}
+# Each condition, with the divisor that it promises.
+CONDITIONS = {
+    "A % 2 == 0": 2,
+    "A % 4 == 0": 4,
+    "A == 2 * B": 1,
+    "1 < A <= 6": 1,
+    "A in (1, 3, 8)": 1,
+    "(A - 7) // 3 == -1 or not B": 1,
+    "(1 - A) % 3 != B": 1,
+    "B == 0 or A % B == 0": 1,
+    "A // (B - 2) >= 0": 1,
+    "A * 4611686018427387904 > B": 1,
+}
+
+
+class Rules:
+    """One variant, as the manual states it. It shares no code with the product."""
+
+    def __init__(self, args, conditions, group, wide):
+        self.args, self.conditions, self.group, self.wide = args, conditions, group, wide
+
+    def accepts(self, call):
+        sizes = {}
+        if len(call) != len(self.args):
+            return False
+        if not all(
+            self.fits(arg, value, sizes) for arg, value in zip(self.args, call, strict=True)
+        ):
+            return False
+        try:
+            overflows = any("461168" in text and sizes[text[0]] > 1 for text, _ in self.conditions)
+            return not overflows and all(eval(text, {}, sizes) for text, _ in self.conditions)
+        except ZeroDivisionError:
+            return False
+
+    def fits(self, arg, value, sizes):
+        if isinstance(arg, Scalar):
+            if arg.dtype == "float32":
+                return type(value) in (int, float) and value < 2**63
+            low, high = RANGES[arg.dtype]
+            return isinstance(value, int) and low <= value <= high
+        if not isinstance(value, FakeTensor) or value.device != (CPU, 0):
+            return False
+        if value.dtype != arg.dtype or len(value.shape) != len(arg.shape):
+            return False
+        for wanted, size in zip(arg.shape, value.shape, strict=True):
+            if size != (wanted if isinstance(wanted, int) else sizes.setdefault(wanted, size)):
+                return False
+            if size >= 2**31 and not self.wide:
+                return False
+        if 0 in value.shape:
+            return True
+        needed = dense(value.shape, arg.order) if arg.order else [*value.strides[:-1], 1]
+        strides = zip(value.shape, value.strides, needed, strict=True)
+        aligned = (value.address + value.offset) % arg.align == 0
+        return aligned and all(size == 1 or have == need for size, have, need in strides)
+
+    def specificity(self):
+        tensors = [arg for arg in self.args if isinstance(arg, Tensor)]
+        divisors = {}
+        for text, divisor in self.conditions:
+            divisors[text[0]] = max(divisors.get(text[0], 1), divisor)
+        fixed = sum(isinstance(size, int) for tensor in tensors for size in tensor.shape)
+        return fixed, math.prod(t.align for t in tensors), math.prod(divisors.values())
+
+    def skips(self, call):
+        tensors = [(a, v) for a, v in zip(self.args, call, strict=True) if isinstance(a, Tensor)]
+        empty = [0 in value.shape for _, value in tensors]
+        return any(empty) and all(0 in value.shape for arg, value in tensors if arg.out)
+
+    def signature(self):
+        plain = Signature(tuple(self.args), wide=self.wide)
+        texts = Node([Node(text, 1, text) for text, _ in self.conditions], 1)
+        problems = Problems("")
+        terms = read_require(texts, plain.dimensions, {}, problems)
+        assert not problems.found
+        return replace(plain, require=terms)
+
+
+def dense(shape, order):
+    return [math.prod(s for s, o in zip(shape, order, strict=True) if o < rank) for rank in order]
+
+
+def random_variant(rng, ranks):
+    args = []
+    for position, rank in enumerate(ranks):
+        if not rank:
+            args.append(Scalar(f"a{position}", rng.choice(["float32", *RANGES])))
+            continue
+        shape = tuple(rng.choice("mmnnk") if rng.random() < 0.8 else 4 for _ in range(rank))
+        order = rng.choice([None, tuple(rng.sample(range(rank), rank)), tuple(range(rank))[::-1]])
+        dtype = rng.choice(["float16"] * 4 + ["bfloat16"])
+        align, out = rng.choice([2, 16, 64]), rng.random() < 0.5
+        args.append(Tensor(f"a{position}", dtype, shape, order, align, out))
+    names = Signature(tuple(args)).dimensions
+    conditions = []
+    for text in rng.sample(list(CONDITIONS), rng.randrange(3)) if names else ():
+        filled = text.replace("A", rng.choice(names)).replace("B", rng.choice(names))
+        conditions.append((filled, CONDITIONS[text]))
+    return Rules(args, conditions, rng.choice([0, 0, 2**59 + 7]), rng.random() < 0.3)
+
+
+def random_call(rng, variant):
+    """A call near what `variant` accepts."""
+    sizes = {name: rng.choice(SIZES) for name in "mnk"}
+    if rng.random() < 0.03:
+        sizes["m"], sizes["n"], sizes["k"] = 2**31, 1, 1
+    call = []
+    for arg in variant.args:
+        if isinstance(arg, Scalar):
+            call.append(rng.choice([0, 1, 1, 1, True, 127, 128, -1, 0.5, None, 2**70]))
+            continue
+        shape = [sizes.get(size, size) for size in arg.shape]
+        shape = [1 if size > 8 and size in shape[:i] else size for i, size in enumerate(shape)]
+        strides = dense(shape, arg.order or range(len(shape))[::-1])
+        tensor = FakeTensor(arg.dtype, shape, strides, 4096 + rng.choice([0, 0, 0, 2, 16]))
+        axis = rng.randrange(len(shape))
+        match rng.randrange(40):
+            case 0 | 1 | 2:
+                strides[axis] = rng.choice([0, -strides[axis], strides[axis] + 1])
+            case 3:
+                shape[axis] = rng.choice(SIZES)
+            case 4:
+                tensor.dtype = "int16"
+            case 5:
+                tensor.shape, tensor.strides = [*shape, 1], [*strides, 1]
+            case 6 | 7:
+                tensor.offset = rng.choice([2, 14, 64])
+            case 8:
+                tensor.device = CUDA, 0
+            case 9:
+                tensor = 3
+        call.append(tensor)
+    return rng.choice([call] * 30 + [call[:-1], [*call, 1]])
+
+
+def load(members, folder, kernel="k"):
+    stubs = answering({m.symbol: int(m.symbol[1:]) for m in members}, folder / "stubs.o")
+    library = link(find_installation(), Description.of(kernel, "host", members), [stubs])
+    Path(folder / "library.so").write_bytes(library)
+    return tvm_ffi.load_module(folder / "library.so")
+
+
+def outcome(function, call):
+    try:
+        return function(*call)
+    except RuntimeError as error:
+        assert "accepts this call" in str(error)
+        return "miss"
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_the_dispatcher_and_the_explanation_follow_the_rules(seed, tmp_path):
+    rng = random.Random(seed)
+    ranks = [rng.randint(1, 3), *(rng.randint(0, 2) for _ in range(seed % 3))]
+    variants = [random_variant(rng, ranks + [0] * (i % 9 == 8)) for i in range(60)]
+    members = [Member({}, v.group, f"v{i}", v.signature()) for i, v in enumerate(variants)]
+    library = load(members, tmp_path)
+    functions = {0: library["launch"], 2**59 + 7: library["select"](2**59 + 7)}
+
+    seen = Counter()
+    for _ in range(1200):
+        near = rng.randrange(len(variants))
+        call, group = random_call(rng, variants[near]), variants[near].group
+        fitting = [i for i, v in enumerate(variants) if v.group == group and v.accepts(call)]
+        # `max` keeps the first of equals, which is manifest order.
+        expected = max(fitting, key=lambda i: variants[i].specificity(), default="miss")
+        if fitting and variants[expected].skips(call):
+            expected = None
+        assert outcome(functions[group], call) == expected, call
+        seen["miss" if not fitting else "one" if len(fitting) == 1 else "several"] += 1
+
+        if all(value.device == (CPU, 0) for value in call if isinstance(value, FakeTensor)):
+            given = [
+                Given.of(tvm_ffi.from_dlpack(value)) if isinstance(value, FakeTensor) else value
+                for value in call
+            ]
+            assert (not mismatches(members[near].signature, given)) == (near in fitting), call
+    assert min(seen["miss"], seen["one"], seen["several"]) > 10, seen
+
+
+def test_each_of_two_thousand_fixed_sizes_finds_its_own_variant(tmp_path):
+    def member(number, size):
+        return Member(
+            {}, 0, f"v{number}", Signature((Tensor("x", "int8", (size,), (0,), 1, True),))
+        )
+
+    launch = load([member(0, "n"), *(member(n, n) for n in range(1, 2001))], tmp_path)["launch"]
+    answers = [launch(FakeTensor("int8", (n,), (1,))) for n in range(1, 2003)]
+    assert answers == [*range(1, 2001), 0, 0]
+
+
+def test_names_and_labels_stay_text_in_generated_code(tmp_path):
+    nasty = '"); abort(); /* \\ \n é ??/'
+    signature = Signature((Tensor("int", "int8", ("while",), (0,), 1, True),))
+    library = load([Member({"mode": nasty}, 0, "v7", signature)], tmp_path, kernel=nasty)
+    assert library["launch"](FakeTensor("int8", (3,), (1,))) == 7
+    with pytest.raises(RuntimeError) as caught:
+        library["launch"]()
+    assert nasty in str(caught.value)

@@ -1,0 +1,63 @@
+"""The rules on which part of the package may import which."""
+
+import sys
+
+from projects import ROOT
+
+from aot.compiler.imports import imports_of
+from aot.compiler.packages import DRIVER
+
+PACKAGE = ROOT / "aot"
+VOCABULARY = {
+    *("errors", "spec", "release", "description", "conditions"),
+    *("arch", "cuda", "digests", "dtypes", "labels", "redaction"),
+}
+
+
+def imported(*places, eagerly=False):
+    """What the files at `places` import, as `package` or `aot.room`."""
+    found = set()
+    for place in places:
+        for path in (
+            (PACKAGE / place).rglob("*.py") if (PACKAGE / place).is_dir() else [PACKAGE / place]
+        ):
+            for item in imports_of(path.read_bytes()):
+                if item.always or not eagerly:
+                    parts = item.module.split(".")
+                    rooms = parts[1:2] or item.names
+                    found |= {f"aot.{room}" for room in rooms} if parts[0] == "aot" else {parts[0]}
+    return found - sys.stdlib_module_names
+
+
+def rooms(*names):
+    return {f"aot.{name}" for name in names}
+
+
+def everything_but(*places):
+    paths = (path.relative_to(PACKAGE) for path in PACKAGE.rglob("*.py"))
+    return [path for path in paths if not any(path.is_relative_to(place) for place in places)]
+
+
+def test_the_vocabulary_needs_only_the_standard_library():
+    assert imported(*(f"{name}.py" for name in VOCABULARY)) <= rooms(*VOCABULARY)
+
+
+def test_the_loader_imports_only_the_vocabulary_the_store_and_tvm_ffi():
+    allowed = rooms(*VOCABULARY, "runtime", "store") | {"tvm_ffi"}
+    assert imported("runtime", "store/__init__.py") <= allowed
+
+
+def test_only_the_driver_and_device_code_import_the_dsl():
+    assert "cutlass" in imported("compiler/driver")
+    assert "cutlass" not in imported(
+        *everything_but("compiler/driver", "kernels", "scaffold/starter")
+    )
+
+
+def test_nothing_imports_the_command_line_or_the_worker():
+    assert not {"aot.cli", "aot_worker"} & imported(*everything_but("cli", "__main__.py"))
+
+
+def test_the_toolchains_fingerprint_covers_all_that_the_driver_imports():
+    covered = rooms(*(part.partition("/")[0].removesuffix(".py") for part in DRIVER))
+    assert imported(*DRIVER, eagerly=True) - {"cutlass"} <= covered

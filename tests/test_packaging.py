@@ -1,0 +1,69 @@
+"""The package as it is installed, away from the checkout."""
+
+import json
+import shutil
+import sys
+import venv
+import zipfile
+
+import pytest
+from projects import ROOT, python, run
+
+LAUNCH = """
+    import array, ctypes, sys, aot
+    sys.path.append(sys.argv[1])
+    from stand_ins import FakeTensor
+    x = array.array("f", [1, 2, 3, 4])
+    tensor = FakeTensor("float32", (4,), (1,), x.buffer_info()[0])
+    aot.open()["scale"](tensor, tensor, 2.0)
+    print(x.tolist(), aot.__file__.startswith(sys.prefix))
+"""
+
+
+def succeed(*command, **options):
+    done = run(command, PYTHONPATH="", **options)
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+def install(folder, requirement):
+    venv.create(folder)
+    constraints = ("--constraint", ROOT / "constraints.txt")
+    pip = (sys.executable, "-m", "pip", "--python", folder / "bin/python")
+    succeed(*pip, "install", "--quiet", "--no-compile", *constraints, requirement)
+    return folder / "bin"
+
+
+@pytest.fixture(scope="module")
+def repository(tmp_path_factory):
+    """A git repository of what a distribution is built from."""
+    folder = tmp_path_factory.mktemp("repository")
+    for name in ("pyproject.toml", "README.md"):
+        shutil.copy(ROOT / name, folder)
+    for name in ("aot", "worker"):
+        shutil.copytree(ROOT / name, folder / name, ignore=shutil.ignore_patterns("__pycache__"))
+    identity = ("-c", "user.name=test", "-c", "user.email=test@example.invalid")
+    for args in (("init", "-q"), ("add", "."), (*identity, "commit", "-qm", "Test")):
+        succeed("git", *args, cwd=folder)
+    return folder
+
+
+def test_the_build_extra_builds_and_the_plain_wheel_launches(repository, tmp_path):
+    builder = install(tmp_path / "builder", f"cute-aot[build] @ git+file://localhost{repository}")
+    succeed(builder / "aot", "init", cwd=tmp_path)
+    report = succeed(builder / "aot", "build", ".", "--arch", "host,sm_90a", "--json", cwd=tmp_path)
+    assert json.loads(report)["compiled"] == 4
+    shutil.rmtree(builder.parent)
+
+    succeed(sys.executable, "-m", "build", "--wheel", "--outdir", tmp_path / "dist", repository)
+    (wheel,) = (tmp_path / "dist").iterdir()
+    assert wheel.name.endswith("-py3-none-any.whl")
+    assert "aot/compiler/dispatch.c" in zipfile.ZipFile(wheel).namelist()
+    server = install(tmp_path / "server", wheel)
+    installed = {path.name.split("-")[0] for path in server.parent.rglob("*.dist-info")}
+    assert installed == {"cute_aot", "apache_tvm_ffi", "typing_extensions"}
+    where = {"executable": server / "python", "cwd": tmp_path, "PYTHONPATH": ""}
+    assert python(LAUNCH, ROOT / "tests", **where) == "[2.0, 4.0, 6.0, 8.0] True"
+    assert "scale(x, y, factor)" in succeed(server / "aot", "show", cwd=tmp_path)
+    done = run([server / "aot", "build", "."], cwd=tmp_path, PYTHONPATH="")
+    assert (done.returncode, "`build` extra" in done.stderr) == (1, True)
