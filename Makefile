@@ -1,19 +1,22 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: setup demo test lint gpu-store
+.PHONY: setup demo fleet-demo test lint gpu-store
 
 setup: .venv/ready
 
 .venv/ready: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[build,dev]'
+	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[worker,dev]'
 	touch $@
 
 demo: setup
 	$(BIN)/aot build manifests --store .aot/store
 	$(BIN)/aot build manifests --store .aot/store
 	$(BIN)/python examples/launch.py .aot/store
+
+fleet-demo: setup
+	$(BIN)/python examples/fleet_demo.py
 
 test: setup
 	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist loadfile

@@ -23,7 +23,7 @@ class Check(NamedTuple):
     detail: str
 
 
-def examine(store: str | None = None) -> list[Check]:
+def examine(store: str | None = None, broker: str | None = None) -> list[Check]:
     checks: dict[str, Callable[[], tuple[Status, str]]] = {
         "loader": _loader,
         "gpu": _gpu,
@@ -31,6 +31,7 @@ def examine(store: str | None = None) -> list[Check]:
         "compiler": _compiler,
         "store": lambda: _store(store),
         "disk cache": _cache,
+        "fleet": lambda: _fleet(broker or os.environ.get("AOT_BROKER")),
     }
     results = []
     for name, check in checks.items():
@@ -95,6 +96,17 @@ def _store(location: str | None) -> tuple[Status, str]:
     names = tags.names(store)
     store.each(lambda name: tags.current(store, name), names)
     return "ok", f"{store.url}, tags: {', '.join(names[:20]) or 'none'}"
+
+
+def _fleet(url: str | None) -> tuple[Status, str]:
+    if not url:
+        return "absent", "AOT_BROKER is not set, so builds run on this machine."
+    try:
+        from aot.fleet.broker import Broker
+        from aot.fleet.client import describe_toolchains, find_workers
+    except ModuleNotFoundError as missing:
+        return "failed", f"{missing.name} is missing. Install cute-aot with its `client` extra."
+    return "ok", "; ".join(describe_toolchains(find_workers(Broker(url))))
 
 
 def _cache() -> tuple[Status, str]:

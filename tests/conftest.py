@@ -2,6 +2,7 @@ import os
 
 import pytest
 from projects import Project
+from services import S3
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -12,9 +13,28 @@ def own_environment(tmp_path_factory):
             if name.startswith(("AOT_", "AWS_")) and not name.startswith("AOT_TEST_"):
                 patch.delenv(name)
         patch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache-home")))
+        patch.setenv("AWS_EC2_METADATA_DISABLED", "true")
         yield
 
 
 @pytest.fixture
 def project(tmp_path):
     return Project(tmp_path)
+
+
+@pytest.fixture(scope="session")
+def s3_server(own_environment, tmp_path_factory):
+    server = S3(tmp_path_factory.mktemp("s3"))
+    try:
+        server.start()
+        yield server
+    finally:
+        server.stop()
+
+
+@pytest.fixture
+def s3(s3_server, monkeypatch):
+    """The S3 server, with this process's AWS settings pointing at it."""
+    for name, value in s3_server.env().items():
+        monkeypatch.setenv(name, value)
+    return s3_server

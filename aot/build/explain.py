@@ -1,10 +1,11 @@
 """Saying why a variant had to be compiled, by comparing with the release before."""
 
+from collections.abc import Iterable
 from contextlib import suppress
 
 from aot.build.plan import Planned
 from aot.errors import CompatibilityError, IntegrityError, NotFoundError
-from aot.labels import spell
+from aot.labels import Label, spell
 from aot.provenance import differences, read_recipes
 from aot.recipe import Recipe
 from aot.store import Store, releases, tags
@@ -15,32 +16,31 @@ _UNUSABLE = (NotFoundError, IntegrityError, CompatibilityError)
 class Explainer:
     """Compares with the release that the build's tag names, or else with `latest`."""
 
-    def __init__(self, store: Store, tag: str) -> None:
-        self._store = store
-        self._release, self._index = "", None
-        self._libraries: dict[tuple[str, str], dict[str, Recipe]] = {}
+    def __init__(self, store: Store, tag: str, variants: Iterable[Planned]) -> None:
+        self._kernels: set[str] = set()
+        self._before: dict[tuple[str, str, str], Recipe] = {}
+        wanted = {(v.point.variant.kernel, v.point.variant.arch) for v in variants}
         with suppress(*_UNUSABLE):
-            self._release = tags.current(store, tag) or tags.current(store, "latest") or ""
-            if self._release:
-                self._index = releases.read_index(store, self._release)
+            if release := tags.current(store, tag) or tags.current(store, "latest"):
+                kernels = releases.read_index(store, release).kernels
+                self._kernels = set(kernels)
+                libraries = [
+                    library
+                    for kernel in kernels.values()
+                    for arch, library in kernel.libraries.items()
+                    if (kernel.name, arch) in wanted
+                ]
+                for built in store.each(lambda one: read_recipes(store, release, one), libraries):
+                    self._before |= {_identity(*item): item[1] for item in built}
 
     def why(self, planned: Planned) -> list[str]:
-        variant = planned.point.variant
-        if self._index is None or variant.kernel not in self._index.kernels:
+        if planned.point.variant.kernel not in self._kernels:
             return ["the kernel is new"]
-        before = self._recipes(variant.kernel, variant.arch)
-        old = before.get(spell(sorted(planned.point.labels.items())))
+        old = self._before.get(_identity(planned.point.labels, planned.recipe))
         if old is None:
             return ["the variant is new"]
         return differences(old, planned.recipe) or ["its cached object had expired or was damaged"]
 
-    def _recipes(self, kernel: str, arch: str) -> dict[str, Recipe]:
-        assert self._index is not None
-        if (kernel, arch) not in self._libraries:
-            built = []
-            if library := self._index.kernels[kernel].libraries.get(arch):
-                with suppress(*_UNUSABLE):
-                    built = read_recipes(self._store, self._release, library)
-            found = {spell(sorted(labels.items())): recipe for labels, recipe in built}
-            self._libraries[kernel, arch] = found
-        return self._libraries[kernel, arch]
+
+def _identity(labels: dict[str, Label], recipe: Recipe) -> tuple[str, str, str]:
+    return recipe.variant.kernel, recipe.variant.arch, spell(sorted(labels.items()))

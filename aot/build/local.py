@@ -1,9 +1,11 @@
 """Running a build's jobs on this machine."""
 
+import threading
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
 
 from aot.compiler import packages
+from aot.compiler.cores import threads_for
 from aot.compiler.forkserver import Limits
 from aot.compiler.jobs import Compiler, LinkJob, server_key
 from aot.compiler.outcome import Outcome
@@ -20,8 +22,9 @@ class LocalPool:
         installation = find_installation()
         self.toolchain = installation.toolchain
         self._ahead = min(jobs, _MAX_STARTING)
-        self._compiler = Compiler(installation, store, limits, warm=self._ahead + 1)
-        self._threads = ThreadPoolExecutor(jobs)
+        self._compiler = Compiler(installation, store, warm=self._ahead + 1)
+        self._limits, self._cores = limits, threading.Semaphore(jobs)
+        self._threads = ThreadPoolExecutor(threads_for(jobs))
         self._packages: dict[tuple[str, ...], dict[str, str]] = {}
 
     def packages(self, imports: tuple[str, ...]) -> dict[str, str]:
@@ -42,8 +45,11 @@ class LocalPool:
             for upcoming in batches[end - 1 if position else 0 : end]:
                 self._threads.submit(self._compiler.prepare, upcoming[0])
             for recipe in batch:
-                futures[self._threads.submit(self._compiler.compile, recipe)] = recipe
+                futures[self._threads.submit(self._compile, recipe)] = recipe
         return ((futures[future], future.result()) for future in as_completed(futures))
+
+    def _compile(self, recipe: Recipe) -> Outcome:
+        return self._compiler.compile(recipe, self._limits, lambda: self._cores)
 
     def link(self, jobs: Sequence[LinkJob]) -> Iterator[tuple[LinkJob, list[str]]]:
         futures = {self._threads.submit(self._compiler.link, job): job for job in jobs}

@@ -18,17 +18,25 @@ class Compile:
     why: list[str]
     seconds: float
     error: str | None
+    worker: str | None  # None in a local build
 
     def __str__(self) -> str:
         return f"{self.kernel} {self.arch} {spell_point(self.labels)}".rstrip()
+
+    @property
+    def headline(self) -> str:
+        return f"failed: {self}" + (f" (on the worker {self.worker})" if self.worker else "")
 
 
 @dataclass
 class BuildResult:
     """`compiled`, `cached` and `failed` add up to `variants`. `release` is None on failure."""
 
+    id: str
     store: str
     tag: str
+    toolchain: str
+    started: float
     variants: int
     release: str | None = None
     seconds: float = 0.0
@@ -59,7 +67,7 @@ class BuildResult:
                 by_error.setdefault(item.error, []).append(item)
         lines = []
         for error, items in list(by_error.items())[:_MAX_SHOWN]:
-            lines += [f"failed: {item}" for item in items[:_MAX_SHOWN]]
+            lines += [item.headline for item in items[:_MAX_SHOWN]]
             if len(items) > _MAX_SHOWN:
                 lines.append(f"failed: and {len(items) - _MAX_SHOWN} more in the same way")
             lines += [f"  {line}".rstrip() for line in error.splitlines()]

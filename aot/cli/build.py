@@ -7,7 +7,7 @@ from aot.cli.command import Report, plural
 from aot.errors import BuildError
 
 NOTHING_DONE = {"release": None, "variants": 0, "compiled": 0, "cached": 0, "failed": 0}
-_OPTIONS = ("store", "tag", "arch", "jobs", "timeout", "memory_limit")
+_OPTIONS = ("store", "tag", "arch", "jobs", "broker", "toolchain", "timeout", "memory_limit")
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -16,6 +16,8 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("--tag", default="latest", help="the tag to move (default: latest)")
     add("--arch", action="append", help="build only this of the manifests' architectures")
     add("--jobs", "-j", type=int, metavar="N", help="compiles at once (default: the cores)")
+    add("--broker", metavar="URL", help="the fleet's Redis (default: $AOT_BROKER, or build here)")
+    add("--toolchain", metavar="DIGEST", help="which of the fleet's toolchains to use")
     add("--timeout", type=float, default=SUPPRESS, metavar="SECONDS", help="per variant (600)")
     add("--memory-limit", type=float, default=SUPPRESS, metavar="GIB", help="per variant (8)")
     add("--explain", action="store_true", help="say which input made each variant compile")

@@ -6,13 +6,13 @@ from aot.cli.command import Report
 
 
 def add_arguments(parser: ArgumentParser) -> None:
-    pass
+    parser.add_argument("--broker", metavar="URL", help="default: $AOT_BROKER")
 
 
 def run(args: Namespace) -> Report:
     from aot.health import examine
 
-    checks = examine(args.store)
+    checks = examine(args.store, args.broker)
     healthy = all(check.status != "failed" for check in checks)
     return Report(
         {"ok": healthy, "checks": [check._asdict() for check in checks]},

@@ -13,3 +13,8 @@ def usable_cores() -> int:
         quota, period = Path("/sys/fs/cgroup/cpu.max").read_text().split()
         cores = min(cores, math.ceil(int(quota) / int(period)))
     return max(cores, 1)
+
+
+def threads_for(slots: int) -> int:
+    """A few more than compile at once, so that the cores stay busy while some use the store."""
+    return slots + 1 + slots // 4

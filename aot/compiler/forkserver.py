@@ -60,9 +60,7 @@ class ForkServer:
         env: Mapping[str, str],
         packages: Sequence[str],
         preload: Sequence[str],
-        limits: Limits,
     ) -> None:
-        self._limits = limits
         self._scratch = Path(tempfile.mkdtemp(prefix="aot-compile-")).resolve()
         self._lock = threading.Lock()
         self._ready: Future[dict[str, Any]] = Future()
@@ -79,8 +77,6 @@ class ForkServer:
             "preload": list(preload),
             "dsl_library": str(installation.dsl_library),
             "checked_at": installation.checked_at,
-            "seconds": limits.seconds,
-            "memory": limits.memory_gib * 2**30,
         }
         # Only the interpreter's start sees these; the bootstrap then replaces the environment.
         starting = {k: os.environ[k] for k in ("LD_LIBRARY_PATH", "PYTHONHOME") if k in os.environ}
@@ -99,10 +95,10 @@ class ForkServer:
         threading.Thread(target=self._listen, daemon=True).start()
 
     @contextmanager
-    def folder(self) -> Iterator[Path]:
+    def folder(self, limits: Limits) -> Iterator[Path]:
         """A place for one job, once the server is ready."""
         try:
-            faults = self._ready.result(max(self._limits.seconds, 120))["faults"]
+            faults = self._ready.result(min(max(limits.seconds, 120), 86400))["faults"]
         except futures.TimeoutError:
             faults = ["it did not finish its imports in time."]
         if faults:
@@ -116,14 +112,17 @@ class ForkServer:
         finally:
             shutil.rmtree(folder, ignore_errors=True)
 
-    def run(self, folder: Path) -> dict[str, Any]:
+    def run(self, folder: Path, limits: Limits) -> dict[str, Any]:
         """Run the job in `folder`, and return how its process ended."""
         ended: Future[dict[str, Any]] = Future()
         with self._lock:
             if not self.alive:
                 raise ServerLost("the compile server ended. Build again.")
             self._waiting[folder.name] = ended
-            self._send(folder.name)
+            memory = limits.memory_gib * 2**30
+            self._send(
+                json.dumps({"name": folder.name, "seconds": limits.seconds, "memory": memory})
+            )
         return ended.result()
 
     def close(self) -> None:

@@ -2,10 +2,11 @@
 
 import json
 import os
+import signal
 import threading
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -17,8 +18,13 @@ from aot.compiler.toolchain import Installation, find_installation
 from aot.description import Description
 from aot.digests import canonical, digest, digest_json, is_digest
 from aot.errors import BuildError
-from aot.recipe import Context, Recipe, source_key
+from aot.recipe import Context, Recipe, Sources, source_key
 from aot.store import Store, sealed
+
+Slot = Callable[[], AbstractContextManager[object]]
+
+_ATTEMPTS = 3
+_KILLED = (signal.SIGKILL, signal.SIGTERM)
 
 
 @dataclass(frozen=True)
@@ -40,10 +46,10 @@ def link_job(description: Description, objects: list[str], linker: dict[str, str
 
 
 class Compiler:
-    """Runs jobs from any number of threads, keeping a few fork servers warm."""
+    """Runs jobs from any number of threads, keeping `warm` fork servers ready."""
 
-    def __init__(self, installation: Installation, store: Store, limits: Limits, warm: int) -> None:
-        self.installation, self._store, self._limits, self._warm = installation, store, limits, warm
+    def __init__(self, installation: Installation, store: Store, warm: int) -> None:
+        self.installation, self._store, self._warm = installation, store, warm
         self._lock = threading.Lock()
         self._servers: dict[bytes, ForkServer] = {}  # the least recently used first
         self._busy: Counter[ForkServer] = Counter()
@@ -56,32 +62,44 @@ class Compiler:
         with suppress(BuildError), self._server(recipe):
             pass
 
-    def compile(self, recipe: Recipe) -> Outcome:
-        """Put the recipe's object in the store, or say why it has none."""
-        if sealed.read_cached(self._store, recipe.key):
-            return Outcome(cached=True)
+    def compile(self, recipe: Recipe, limits: Limits, slot: Slot) -> Outcome:
+        """Put the recipe's object in the store, or say why it has none.
+
+        `slot` is held only while a core is in use, so that another thread can compile while this
+        one waits for the store.
+        """
         try:
-            try:
-                return self._compile(recipe)
-            except ServerLost:
-                return self._compile(recipe)
+            _check_paths(recipe.context.sources)
+            if sealed.read_cached(self._store, recipe.key):
+                return Outcome(cached=True)
+            files = self._files(recipe.context)
+            with slot():
+                outcome, data = self._attempts(recipe, files, limits)
         except BuildError as error:
             return Outcome(error=str(error))
+        if data:
+            sealed.write(self._store, recipe.key, {"seconds": round(outcome.seconds, 3)}, data)
+        return outcome
 
-    def _compile(self, recipe: Recipe) -> Outcome:
-        files = self._files(recipe.context)
-        with self._server(recipe) as server, server.folder() as folder:
+    def _attempts(
+        self, recipe: Recipe, files: dict[str, bytes], limits: Limits
+    ) -> tuple[Outcome, bytes | None]:
+        """Compile, and again if the process was killed from outside: it may be blameless."""
+        for left in reversed(range(_ATTEMPTS)):
             try:
-                _stage(folder / "sources", recipe.context, files)
-                (folder / "recipe.json").write_text(json.dumps(recipe.to_json()))
-                outcome = read_outcome(folder, server.run(folder), self._limits)
-                if outcome.error is not None:
-                    return outcome
-                data = (folder / "object.o").read_bytes()
+                with self._server(recipe) as server, server.folder(limits) as folder:
+                    _stage(folder, recipe, files)
+                    ended = server.run(folder, limits)
+                    if left and not ended["broke"] and -ended["status"] in _KILLED:
+                        continue
+                    outcome = read_outcome(folder, ended, limits)
+                    return outcome, None if outcome.error else (folder / "object.o").read_bytes()
+            except ServerLost:
+                if not left:
+                    raise
             except OSError as error:
                 raise BuildError(f"cannot stage the compile: {error}. Check TMPDIR.") from None
-        sealed.write(self._store, recipe.key, {"seconds": round(outcome.seconds, 3)}, data)
-        return outcome
+        raise AssertionError("the last attempt returns or raises")
 
     def link(self, job: LinkJob) -> list[str]:
         """Put the library in the store. If objects are absent or damaged, return their keys."""
@@ -159,22 +177,21 @@ class Compiler:
                     "Install the same packages there, and build again."
                 )
         paths = [path for package in found.values() for path in package.paths]
-        return ForkServer(
-            installation, variant.arch, variant.env, paths, context.sources.preload, self._limits
-        )
+        return ForkServer(installation, variant.arch, variant.env, paths, context.sources.preload)
 
 
-def _stage(folder: Path, context: Context, files: dict[str, bytes]) -> None:
-    sources = context.sources
-    _check_inside([sources.base, *sources.roots, *files])
+def _stage(folder: Path, recipe: Recipe, files: dict[str, bytes]) -> None:
+    sources, staged = recipe.context.sources, folder / "sources"
     for name in (sources.base, *sources.roots):
-        (folder / name).mkdir(parents=True, exist_ok=True)
+        (staged / name).mkdir(parents=True, exist_ok=True)
     for name, data in files.items():
-        (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        (folder / name).write_bytes(data)
+        (staged / name).parent.mkdir(parents=True, exist_ok=True)
+        (staged / name).write_bytes(data)
+    (folder / "recipe.json").write_text(json.dumps(recipe.to_json()))
 
 
-def _check_inside(paths: Sequence[str]) -> None:
-    for path in paths:
+def _check_paths(sources: Sources) -> None:
+    entries = (os.path.normpath(os.path.join(sources.base, name)) for name in sources.modules)
+    for path in (sources.base, *sources.roots, *sources.files, *entries):
         if os.path.isabs(path) or ".." in path.split("/") or "\0" in path:
             raise BuildError(f"the source path {path!r} leaves its staging folder, so is refused.")

@@ -17,6 +17,10 @@ SOURCES = "<sources>/"
 _ANSI = re.compile(r"\x1b(\[[0-?]*[ -/]*[@-~])?")
 _STACK_FRAME = re.compile(r'^  File "(.*)", line (\d+) in ', re.M)
 _ESCAPE = re.compile(r"\\(?:x([0-9a-f]{2})|u([0-9a-f]{4})|U([0-9a-f]{8}))")
+# tvm-ffi prints every native frame of a crash, and only the innermost few say anything.
+_NATIVE_STACK = re.compile(
+    r'((?:  File ".*", line \d+, in .*\n){5})(?:  File ".*", line \d+, in .*\n?)+'
+)
 _MAX_TEXT = 6000
 _MAX_FRAMES = 6
 
@@ -26,6 +30,7 @@ class Outcome:
     error: str | None = None
     seconds: float = 0.0
     warnings: list[str] = field(default_factory=list)
+    worker: str | None = None
     cached: bool = False  # another build had stored it in the meantime
     # An input that the compile looked for and did not find, so that the client can name the fix.
     missing_module: str | None = None
@@ -50,7 +55,7 @@ def read_outcome(folder: Path, ended: dict[str, Any], limits: Limits) -> Outcome
             f"add `packages: [{str(module).partition('.')[0]}]` to the manifest. If it is your "
             f"own, add `sources: [<relative:{found_at}>]`, and find it relative to `__file__`."
         )
-    if output := _tail(folder / "log"):
+    if output := _NATIVE_STACK.sub(r"\1", _tail(folder / "log"))[-_MAX_TEXT:].strip():
         parts.append(f"compiler output:\n{output}")
     text = _ANSI.sub("", "\n".join(parts)).replace(staged, SOURCES)
     file = result.get("file")
@@ -85,7 +90,7 @@ def _dumped_frames(folder: Path) -> list[tuple[str, int]]:
     def unescape(path: str) -> str:
         return _ESCAPE.sub(lambda match: chr(int(match[0][2:], 16)), path)
 
-    frames = _STACK_FRAME.findall(_tail(folder / "stack", 1 << 20))
+    frames = _STACK_FRAME.findall(_tail(folder / "stack"))
     return [(unescape(path), int(line)) for path, line in reversed(frames)]
 
 
@@ -101,7 +106,7 @@ def _own_lines(frames: Any, staged: str) -> list[str]:
     return lines
 
 
-def _tail(path: Path, size: int = _MAX_TEXT) -> str:
+def _tail(path: Path, size: int = 1 << 20) -> str:
     try:
         with path.open("rb") as file:
             file.seek(max(0, path.stat().st_size - size))

@@ -16,8 +16,19 @@ def store_url(location: str | os.PathLike[str] | None) -> str:
 
 
 def open_store(location: str | os.PathLike[str] | None, *, create: bool = False) -> Store:
+    """With `create`, the store is for writing: a folder is made, and outages are waited out."""
     url = store_url(location)
     scheme, found, _ = url.partition("://")
     if not found:
         return DirectoryStore(url, create=create)
-    raise UsageError(f"there is no kind of store called {scheme}://. Give a folder.")
+    from aot.store.patience import BRIEF, LONG
+
+    if scheme == "s3":
+        from aot.store.s3 import S3Store
+
+        store = S3Store(url, LONG if create else BRIEF)
+        if create:
+            # Some servers create a misspelt bucket on the first write, instead of refusing it.
+            next(store.scan("toolchains/"), None)
+        return store
+    raise UsageError(f"there is no kind of store called {scheme}://. Give a folder or s3://bucket.")

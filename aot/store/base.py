@@ -22,6 +22,7 @@ class Store(ABC):
     url: str
     # How many requests are worth having in flight.
     parallelism = 1
+    can_list = True
 
     @abstractmethod
     def get(self, key: str) -> bytes | None: ...

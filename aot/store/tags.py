@@ -49,7 +49,8 @@ def move(store: Store, name: str, release: str) -> None:
 
 
 def names(store: Store) -> list[str]:
-    keys = (entry.key.split("/") for entry in store.scan("tags/"))
+    """The tags, as far as the store can list them."""
+    keys = (entry.key.split("/") for entry in (store.scan("tags/") if store.can_list else ()))
     return sorted(parts[1] for parts in keys if parts[2:] == ["current"])
 
 
@@ -72,6 +73,8 @@ def resolve(store: Store, ref: str) -> str:
     release = current(store, ref)
     if release:
         return release
+    if not store.can_list:
+        raise NotFoundError(f"{store.url} has no tag {ref!r}. Check the name and the address.")
     if _DIGEST_PREFIX.fullmatch(ref):
         keys = (entry.key.split("/") for entry in store.scan("releases/"))
         found = [key[1] for key in keys if key[2:] == ["index.json"] and key[1].startswith(ref)]

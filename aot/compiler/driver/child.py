@@ -76,7 +76,12 @@ def _compile(folder: Path, fence: Fence) -> dict[str, Any]:
     except Refusal as refusal:
         return {"error": str(refusal)}
     except BaseException as error:
-        return _describe(error, fence)
+        result = _describe(error, fence)
+        if recipe.variant.arch == "host" and "LAUNCH_INVALID_STREAM" in result["error"]:
+            result["error"] = (
+                "this launches a GPU kernel, so it cannot run on host. Remove that arch."
+            )
+        return result
     faults = fence.audit()
     return {"error": "\n".join(faults)} if faults else {"warnings": warnings}
 

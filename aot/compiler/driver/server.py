@@ -1,7 +1,7 @@
 """The fork server: import the DSL once, then fork and watch a child for each variant.
 
-It reads its settings as one line of JSON, answers with another, and then takes the name of a
-job's folder on each line and answers when that job ends. When its input closes, because the
+It reads its settings as one line of JSON, answers with another, and then takes a job
+on each line and answers when that job ends. When its input closes, because the
 build ended or was killed, it kills its children and removes its scratch folder.
 """
 
@@ -29,7 +29,7 @@ _GRACE_SECONDS = 1.0
 
 @dataclass
 class _Child:
-    job: str
+    job: dict[str, Any]  # its folder's name, and its limits
     pid: int
     started: float
     broke: str | None = None  # the limit that it passed
@@ -104,11 +104,11 @@ class _Server:
                     return
                 *jobs, pending = (pending + data).split(b"\n")
                 for job in jobs:
-                    self.fork(job.decode(), (self.requests, self.replies, wakeup, on_signal))
+                    self.fork(json.loads(job), (self.requests, self.replies, wakeup, on_signal))
             for child in list(self.children.values()):
                 self.watch(child)
 
-    def fork(self, job: str, private: tuple[int, ...]) -> None:
+    def fork(self, job: dict[str, Any], private: tuple[int, ...]) -> None:
         server = os.getpid()
         if pid := os.fork():
             self.children[pid] = _Child(job, pid, time.monotonic())
@@ -117,7 +117,7 @@ class _Server:
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)
         for descriptor in private:
             os.close(descriptor)
-        self.run_child(self.scratch / job, self.fence, server)
+        self.run_child(self.scratch / job["name"], self.fence, server)
 
     def watch(self, child: _Child) -> None:
         now = time.monotonic()
@@ -126,13 +126,14 @@ class _Server:
             _kill(child.pid, signal.SIGKILL)
             status = os.waitstatus_to_exitcode(os.waitpid(child.pid, 0)[1])
             del self.children[child.pid]
-            self.reply(job=child.job, status=status, broke=child.broke, seconds=now - child.started)
+            seconds = now - child.started
+            self.reply(job=child.job["name"], status=status, broke=child.broke, seconds=seconds)
         elif child.broke:
             if now > child.aborted + _GRACE_SECONDS:
                 _kill(child.pid, signal.SIGKILL)
-        elif now > child.started + self.settings["seconds"]:
+        elif now > child.started + child.job["seconds"]:
             self.abort(child, "time")
-        elif _resident_bytes(child.pid) > self.settings["memory"]:
+        elif _resident_bytes(child.pid) > child.job["memory"]:
             self.abort(child, "memory")
 
     def abort(self, child: _Child, limit: str) -> None:

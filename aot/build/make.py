@@ -1,0 +1,90 @@
+"""Getting libraries into the store's cache, with as little work as the cache allows."""
+
+from contextlib import closing
+
+from aot.build import advice
+from aot.build.executor import Executor
+from aot.build.explain import Explainer
+from aot.build.plan import Planned, PlannedLibrary
+from aot.build.progress import Progress
+from aot.build.publish import Linked, ensure, find_linked
+from aot.build.result import BuildResult, Compile
+from aot.errors import BuildError
+from aot.recipe import source_key
+from aot.store import Store
+
+_LINK_ATTEMPTS = 3
+
+
+class Maker:
+    def __init__(
+        self, store: Store, executor: Executor, result: BuildResult, progress: bool
+    ) -> None:
+        self._store, self._executor, self._result = store, executor, result
+        self._progress = progress
+        self._linked: dict[str, Linked] = {}
+        self._compiles: dict[int, Compile] = {}  # by the identity of a `Planned`
+
+    def make(self, libraries: list[PlannedLibrary]) -> dict[str, Linked]:
+        """Each library by its job's key, unless a variant fails."""
+        pending = self._unlinked(libraries)
+        variants = [planned for library in pending for planned in library.variants]
+        # Listing is cheap and reading is not, so damage shows only when a link reads an object.
+        missing = {planned.recipe.key for planned in variants}
+        prefixes = {key.rpartition("/")[0] + "/" for key in missing}
+        missing.difference_update(*self._store.each(self._list, prefixes))
+        for _ in range(_LINK_ATTEMPTS):
+            try:
+                self._compile([planned for planned in variants if planned.recipe.key in missing])
+            finally:
+                # In manifest order, whichever finished first.
+                found = (self._compiles.get(id(planned)) for planned in variants)
+                self._result.compiles = [item for item in found if item]
+            if self._result.failed:
+                return self._linked
+            links = self._executor.link([library.job for library in pending])
+            missing = {key for _, damaged in links for key in damaged}
+            if not (pending := self._unlinked(pending)):
+                return self._linked
+        raise BuildError(f"{self._store.url} keeps losing or damaging what is written. Check it.")
+
+    def _list(self, prefix: str) -> list[str]:
+        return [entry.key for entry in self._store.scan(prefix)]
+
+    def _unlinked(self, libraries: list[PlannedLibrary]) -> list[PlannedLibrary]:
+        """Note the libraries that the cache has, and return the others."""
+        found = self._store.each(lambda library: find_linked(self._store, library), libraries)
+        for library, linked in zip(libraries, found, strict=True):
+            if linked:
+                self._linked[library.job.key] = linked
+        return [library for library in libraries if library.job.key not in self._linked]
+
+    def _compile(self, variants: list[Planned]) -> None:
+        if not variants:
+            return
+        by_key: dict[str, list[Planned]] = {}
+        for planned in variants:
+            by_key.setdefault(planned.recipe.key, []).append(planned)
+        snapshots = {id(planned.snapshot): planned.snapshot for planned in variants}.values()
+        sources = {source_key(name): data for s in snapshots for name, data in s.contents.items()}
+        self._store.each(lambda key: ensure(self._store, key, sources[key]), sources)
+
+        outcomes = self._executor.compile([same[0].recipe for same in by_key.values()])
+        explainer = Explainer(self._store, self._result.tag, variants)
+        warnings = dict.fromkeys(self._result.warnings)
+        with closing(Progress(len(by_key), self._progress)) as progress:
+            for recipe, outcome in outcomes:
+                item = None
+                for planned in () if outcome.cached else by_key[recipe.key]:
+                    item = self._compiles[id(planned)] = Compile(
+                        recipe.variant.kernel,
+                        recipe.variant.arch,
+                        planned.point.labels,
+                        explainer.why(planned),
+                        round(outcome.seconds, 3),
+                        advice.error_text(planned, outcome),
+                        outcome.worker,
+                    )
+                    warnings |= dict.fromkeys(advice.warnings(planned, outcome))
+                progress.advance(item)
+        self._result.warnings = list(warnings)

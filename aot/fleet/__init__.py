@@ -1,0 +1,1 @@
+"""Builds on other machines. The store is the truth, and Redis only carries work."""

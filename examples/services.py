@@ -1,0 +1,216 @@
+"""Real Redis, SeaweedFS and workers on loopback, with no Docker and no root.
+
+The programs come from conda-forge, into `.services` at the top of the checkout.
+"""
+
+import asyncio
+import fcntl
+import json
+import os
+import secrets
+import signal
+import socket
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+PREFIX = Path(__file__).resolve().parent.parent / ".services"
+PACKAGES = {
+    "redis-server": "redis-server 8.*",
+    "weed": "seaweedfs 4.18.*",
+    "docker-compose": "docker-compose",
+}
+BUCKET = "kernels"
+
+# Runs a command that the kernel ends if its starter dies, so no server outlives a killed test.
+_TIED = "import ctypes, os, sys; ctypes.CDLL(None).prctl(1, 9); os.execv(sys.argv[1], sys.argv[1:])"
+
+
+def program(name: str) -> Path:
+    prefix = PREFIX / name
+    PREFIX.mkdir(exist_ok=True)
+    with (PREFIX / "lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not (prefix / "ready").exists():
+            subprocess.run([sys.executable, __file__, PACKAGES[name], prefix], check=True)
+            (prefix / "ready").touch()
+    return next(path for path in prefix.rglob(name) if path.is_file() and os.access(path, os.X_OK))
+
+
+async def _install(package: str, prefix: str) -> None:
+    from rattler import VirtualPackage, install, solve
+
+    records = await solve(["conda-forge"], [package], virtual_packages=VirtualPackage.detect())
+    await install(records, prefix, show_progress=False)
+
+
+def free_port() -> int:
+    """Below the range that the kernel hands out, so that it is still free after a restart."""
+    while True:
+        port = 10000 + secrets.randbelow(20000)
+        with suppress(OSError), socket.socket() as probe:
+            probe.bind(("127.0.0.1", port))
+            return port
+
+
+class Service:
+    """A process with a log, which can be stopped and started again."""
+
+    def __init__(
+        self, log: Path, command: Sequence[object], env: dict[str, str] | None = None
+    ) -> None:
+        self.log, self._command, self._env = log, [str(word) for word in command], env or {}
+        self.process: subprocess.Popen[bytes] | None = None
+
+    def start(self) -> None:
+        with self.log.open("ab") as log:
+            self.process = subprocess.Popen(
+                [sys.executable, "-c", _TIED, *self._command],
+                env={**os.environ, **self._env},
+                cwd=self.log.parent,
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                start_new_session=True,
+            )
+
+    def wait_until(self, ready: Callable[[], object], seconds: float = 120) -> None:
+        assert self.process is not None
+        deadline = time.monotonic() + seconds
+        while self.process.poll() is None and time.monotonic() < deadline:
+            with suppress(Exception):
+                if ready():
+                    return
+            time.sleep(0.1)
+        raise RuntimeError(f"{self._command[0]} did not start:\n{self.log.read_text()[-3000:]}")
+
+    def stop(self, how: int = signal.SIGKILL) -> int | None:
+        if self.process is None:
+            return None
+        self.process.send_signal(how)
+        return self.process.wait(120)
+
+
+class Redis(Service):
+    def __init__(self, folder: Path, *, aof: bool = False) -> None:
+        folder.mkdir(parents=True, exist_ok=True)
+        self.port, self.password = free_port(), secrets.token_hex(12)
+        self.url = f"redis://:{self.password}@127.0.0.1:{self.port}/0"
+        settings = f'bind 127.0.0.1\nport {self.port}\nsave ""\nrequirepass {self.password}\n'
+        (folder / "redis.conf").write_text(f"{settings}appendonly {'yes' if aof else 'no'}\n")
+        super().__init__(folder / "redis.log", [program("redis-server"), folder / "redis.conf"])
+
+    def start(self) -> None:
+        import redis
+
+        super().start()
+        with redis.Redis.from_url(self.url) as client:
+            self.wait_until(client.ping)
+
+
+class S3(Service):
+    """With an `admin`, and a `reader` who may not write."""
+
+    def __init__(self, folder: Path) -> None:
+        folder.mkdir(parents=True, exist_ok=True)
+        self.port = free_port()
+        self.secrets = {name: secrets.token_hex(12) for name in ("admin", "reader")}
+        rights = {"admin": ["Admin", "Read", "Write", "List"], "reader": ["Read", "List"]}
+        identities = [
+            {
+                "name": name,
+                "actions": rights[name],
+                "credentials": [{"accessKey": f"dummy-{name}", "secretKey": secret}],
+            }
+            for name, secret in self.secrets.items()
+        ]
+        (folder / "s3.json").write_text(json.dumps({"identities": identities}))
+        ports = [
+            f"-{part}.port{kind}={free_port()}"
+            for part in ("master", "volume", "filer")
+            for kind in ("", ".grpc")
+        ]
+        super().__init__(
+            folder / "s3.log",
+            [
+                *(
+                    program("weed"),
+                    "server",
+                    f"-dir={folder}",
+                    "-ip=127.0.0.1",
+                    "-ip.bind=127.0.0.1",
+                ),
+                *(
+                    *ports,
+                    "-master.telemetry=false",
+                    "-master.volumeSizeLimitMB=256",
+                    "-volume.max=64",
+                ),
+                *("-s3", f"-s3.config={folder / 's3.json'}", f"-s3.port={self.port}"),
+                *(f"-s3.port.grpc={free_port()}", "-s3.port.iceberg=0"),
+            ],
+        )
+
+    def env(self, identity: str = "admin", port: int | None = None) -> dict[str, str]:
+        return {
+            "AWS_ENDPOINT_URL": f"http://127.0.0.1:{port or self.port}",
+            "AWS_ACCESS_KEY_ID": f"dummy-{identity}",
+            "AWS_SECRET_ACCESS_KEY": self.secrets.get(identity, "dummy-secret"),
+            "AWS_DEFAULT_REGION": "us-east-1",
+            "AWS_EC2_METADATA_DISABLED": "true",
+            "AWS_CONFIG_FILE": os.devnull,
+            "AWS_SHARED_CREDENTIALS_FILE": os.devnull,
+        }
+
+    def client(self) -> Any:
+        import boto3
+        from botocore.config import Config
+
+        env = self.env()
+        return boto3.Session("dummy-admin", env["AWS_SECRET_ACCESS_KEY"]).client(
+            "s3",
+            "us-east-1",
+            endpoint_url=env["AWS_ENDPOINT_URL"],
+            config=Config(retries={"total_max_attempts": 1}),
+        )
+
+    def start(self) -> None:
+        super().start()
+        client = self.client()
+
+        def writable() -> object:
+            with suppress(client.exceptions.ClientError):
+                client.create_bucket(Bucket=BUCKET)
+            return client.put_object(Bucket=BUCKET, Key="ready", Body=b"ready" * 1000)
+
+        self.wait_until(writable)
+
+
+class Worker(Service):
+    def __init__(self, folder: Path, name: str, env: dict[str, str], *options: object) -> None:
+        folder = folder / name
+        folder.mkdir(parents=True, exist_ok=True)
+        self.name, self.env = name, {**env, "TMPDIR": str(folder)}
+        self.command = [sys.executable, "-m", "aot_worker.main", "--name", name]
+        super().__init__(folder / "log", [*self.command, *options], self.env)
+
+    def events(self, event: str) -> list[dict[str, Any]]:
+        entries = (
+            json.loads(line)
+            for line in self.log.read_text().splitlines(True)
+            if line[0] + line[-1] == "{\n"
+        )
+        return [entry for entry in entries if entry["event"] == event]
+
+    def wait_ready(self) -> None:
+        self.wait_until(lambda: self.events("ready"))
+
+
+if __name__ == "__main__":
+    asyncio.run(_install(*sys.argv[1:]))
+    # The installer's own threads can crash an ordinary exit.
+    os._exit(0)

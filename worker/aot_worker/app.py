@@ -1,0 +1,76 @@
+"""The Celery application round a worker."""
+
+import logging
+from typing import Any
+
+from celery import bootsteps, signals
+
+from aot.compiler.cores import threads_for
+from aot.fleet import broker, messages
+from aot_worker.logs import log
+from aot_worker.worker import Worker
+
+_TICK_SECONDS = 0.02
+
+
+class _Tick(bootsteps.StartStopStep):  # type: ignore[misc]
+    """Wakes Celery's loop, which would take up to a second to see that a thread is free."""
+
+    _timer: Any = None
+
+    def start(self, consumer: Any) -> None:
+        self._timer = consumer.timer.call_repeatedly(_TICK_SECONDS, lambda: None)
+
+    def stop(self, consumer: Any) -> None:
+        if self._timer is not None:
+            self._timer.cancel()
+
+
+def serve(worker: Worker, url: str, visibility_timeout: float) -> int:
+    """Take jobs until a signal ends it, and return the exit status."""
+    app = broker.celery_app(url, visibility_timeout)
+    app.conf.update(
+        # Take no more than the threads can start, and hold each under a lease at once.
+        task_acks_late=True,
+        worker_prefetch_multiplier=1,
+        worker_enable_prefetch_count_reduction=False,
+        worker_cancel_long_running_tasks_on_connection_loss=False,
+        worker_enable_remote_control=False,
+        broker_connection_retry_on_startup=True,
+        broker_connection_max_retries=None,
+    )
+    app.steps["consumer"].add(_Tick)
+
+    def job(*args: Any, **_: Any) -> None:
+        worker.handle(args[0] if args else None)
+
+    def ready(**_: Any) -> None:
+        worker.listening = True
+        worker.beat()
+        queue, slots = broker.queue_name(worker.toolchain), worker.slots.count
+        log("ready", queue=queue, slots=slots, toolchain=str(worker.toolchain))
+
+    def drain(**_: Any) -> None:
+        worker.slots.draining = True
+
+    app.task(name=messages.TASK)(job)
+    signals.worker_ready.connect(ready, weak=False)
+    signals.worker_shutting_down.connect(drain, weak=False)
+    # With a receiver here, Celery leaves logging as it is.
+    signals.setup_logging.connect(lambda **_: None, weak=False)
+    logging.getLogger("celery.app.trace").setLevel(logging.ERROR)
+
+    # Threads, because the compiles are already processes, and this way they share fork servers.
+    running = app.Worker(
+        hostname=worker.name,
+        pool_cls="threads",
+        concurrency=threads_for(worker.slots.count),
+        queues=[broker.queue_name(worker.toolchain)],
+        without_gossip=True,
+        without_mingle=True,
+        without_heartbeat=True,
+        redirect_stdouts=False,
+        quiet=True,
+    )
+    running.start()
+    return int(running.exitcode or 0)

@@ -1,0 +1,44 @@
+"""Logs as one JSON object a line, with credentials removed."""
+
+import json
+import logging
+import sys
+from datetime import datetime, timezone
+from typing import Any
+
+from aot.redaction import redact
+
+_logger = logging.getLogger("aot_worker")
+_MAX_TEXT = 4000
+
+
+class _Formatter(logging.Formatter):
+    def __init__(self, worker: str) -> None:
+        super().__init__()
+        self._worker = worker
+
+    def format(self, record: logging.LogRecord) -> str:
+        entry = {
+            "time": datetime.fromtimestamp(record.created, timezone.utc).isoformat(),
+            "level": record.levelname.lower(),
+            "worker": self._worker,
+            "event": record.getMessage(),
+            **getattr(record, "fields", {}),
+        }
+        if record.exc_info:
+            entry["exception"] = self.formatException(record.exc_info)
+        return json.dumps(
+            {k: redact(v)[-_MAX_TEXT:] if isinstance(v, str) else v for k, v in entry.items()}
+        )
+
+
+def configure(worker: str) -> None:
+    handler = logging.StreamHandler(sys.stderr)
+    handler.setFormatter(_Formatter(worker))
+    logging.basicConfig(level=logging.WARNING, handlers=[handler], force=True)
+    logging.captureWarnings(True)
+    _logger.setLevel(logging.INFO)
+
+
+def log(event: str, level: int = logging.INFO, *, trace: bool = False, **fields: Any) -> None:
+    _logger.log(level, event, exc_info=trace, extra={"fields": fields})

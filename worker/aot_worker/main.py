@@ -1,0 +1,102 @@
+"""The `aot-worker` command."""
+
+import argparse
+import logging
+import os
+import socket
+import sys
+import warnings
+from collections.abc import Sequence
+
+from aot.errors import AotError, UsageError
+from aot_worker import health, logs
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="aot-worker", description="Take jobs from the broker, with results in the store."
+    )
+    add, env = parser.add_argument, os.environ.get
+    add("--broker", metavar="URL", default=env("AOT_BROKER"), help="default: $AOT_BROKER")
+    add("--store", default=env("AOT_STORE"), help="default: $AOT_STORE")
+    add("--jobs", "-j", type=int, metavar="N", help="compiles at once (default: the cores)")
+    add("--name", default=socket.gethostname(), help="in logs and records (default: the host's)")
+    add(
+        "--visibility-timeout",
+        type=float,
+        default=3600,
+        metavar="SECONDS",
+        help="after which Celery repeats a message; repeats are dropped (default: 3600)",
+    )
+    add(
+        "--health",
+        nargs="?",
+        const="ready",
+        choices=("ready", "alive"),
+        help="check the worker of this name on this machine, and exit 0 or 1",
+    )
+    add("--print-queue", action="store_true", help="print the Redis list to scale on, and exit")
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    args = _parser().parse_args(argv)
+    if args.health:
+        problem = health.check(args.name, ready=args.health == "ready")
+        print(problem or "ok")
+        return 1 if problem else 0
+    logs.configure(args.name)
+    try:
+        return _run(args)
+    except ModuleNotFoundError as missing:
+        advice = "Install cute-aot with its `worker` extra: pip install '.[worker]'."
+        logs.log("cannot start", logging.ERROR, reason=f"{missing.name} is missing. {advice}")
+    except AotError as error:
+        logs.log("cannot start", logging.ERROR, reason=str(error))
+        return 2 if isinstance(error, UsageError) else 1
+    except KeyboardInterrupt:
+        return 130
+    return 1
+
+
+def _run(args: argparse.Namespace) -> int:
+    import redis
+    from celery.exceptions import SecurityWarning
+
+    from aot.compiler.cores import usable_cores
+    from aot.compiler.toolchain import find_installation
+    from aot.fleet.broker import OUTAGE, Broker, queue_lists
+    from aot.store import open_store
+    from aot_worker.app import serve
+    from aot_worker.worker import Worker
+
+    if args.print_queue:
+        print(queue_lists(find_installation().toolchain)[-1])
+        return 0
+    if not args.broker or not args.store:
+        raise UsageError("set AOT_BROKER to the fleet's Redis URL, and AOT_STORE to its store.")
+    if args.jobs is not None and args.jobs < 1:
+        raise UsageError(f"--jobs is {args.jobs}, and must be at least 1.")
+    broker = Broker(args.broker)
+    try:
+        broker.redis.ping()
+    except redis.AuthenticationError as error:
+        raise broker.failure(error) from None
+    except OUTAGE as error:
+        logs.log("waiting for the broker", logging.WARNING, reason=str(broker.failure(error)))
+
+    store = open_store(args.store, create=True)
+    worker = Worker(args.name, find_installation(), store, broker, args.jobs or usable_cores())
+    if os.geteuid() == 0:
+        logs.log("running as root: whoever can submit a job can run code as root", logging.WARNING)
+        warnings.simplefilter("ignore", SecurityWarning)
+    worker.start()
+    try:
+        return serve(worker, args.broker, args.visibility_timeout)
+    finally:
+        worker.stop()
+        logs.log("stopped")
+
+
+if __name__ == "__main__":
+    sys.exit(main())

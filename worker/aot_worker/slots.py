@@ -1,0 +1,35 @@
+"""Sharing a worker's cores among its jobs."""
+
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+
+class Draining(Exception):
+    """The worker is stopping, and starts nothing more."""
+
+
+class Slots:
+    def __init__(self, count: int) -> None:
+        self.count = self._free = count
+        self._changed = threading.Condition()
+        # Held while waiting, so that a job that needs every slot is not overtaken for ever.
+        self._turn = threading.Lock()
+        self.draining = False
+
+    @contextmanager
+    def take(self, *, alone: bool) -> Iterator[None]:
+        needed = self.count if alone else 1
+        with self._turn, self._changed:
+            # A signal handler sets `draining`, and cannot take the lock to say so.
+            while self._free < needed and not self.draining:
+                self._changed.wait(0.5)
+            if self.draining:
+                raise Draining
+            self._free -= needed
+        try:
+            yield
+        finally:
+            with self._changed:
+                self._free += needed
+                self._changed.notify()
