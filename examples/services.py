@@ -113,17 +113,17 @@ class Redis(Service):
 
 
 class S3(Service):
-    """With an `admin`, and a `reader` who may not write."""
+    """With an `admin`, a `reader` who may not write, and `others` who may do nothing yet."""
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, others: Sequence[str] = ()) -> None:
         folder.mkdir(parents=True, exist_ok=True)
         self.port = free_port()
-        self.secrets = {name: secrets.token_hex(12) for name in ("admin", "reader")}
+        self.secrets = {name: secrets.token_hex(12) for name in ("admin", "reader", *others)}
         rights = {"admin": ["Admin", "Read", "Write", "List"], "reader": ["Read", "List"]}
         identities = [
             {
                 "name": name,
-                "actions": rights[name],
+                "actions": rights.get(name, []),
                 "credentials": [{"accessKey": f"dummy-{name}", "secretKey": secret}],
             }
             for name, secret in self.secrets.items()
@@ -153,6 +153,8 @@ class S3(Service):
                 *("-s3", f"-s3.config={folder / 's3.json'}", f"-s3.port={self.port}"),
                 *(f"-s3.port.grpc={free_port()}", "-s3.port.iceberg=0"),
             ],
+            # Making several volumes at once would stall the first writes for 15 s.
+            {"WEED_MASTER_VOLUME_GROWTH_COPY_1": "1"},
         )
 
     def env(self, identity: str = "admin", port: int | None = None) -> dict[str, str]:

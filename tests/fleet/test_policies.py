@@ -1,0 +1,49 @@
+"""The bucket policy in `deploy/`, enforced by a real S3 server."""
+
+import json
+
+import pytest
+from fleets import Fleet
+from projects import ROOT
+from services import S3
+
+import aot
+from aot.store import open_store
+
+
+def test_each_role_can_do_its_job_and_not_anothers(tmp_path, monkeypatch):
+    s3 = S3(tmp_path / "s3", ["client", "worker", "loader"])
+    policy = json.loads((ROOT / "deploy" / "bucket-policy.json").read_text())
+    # SeaweedFS has users instead of roles, and takes a principal as plain text.
+    for rule in policy["Statement"]:
+        rule["Principal"] = rule["Principal"]["AWS"].replace("111122223333:role/aot-", "*:user/")
+    fleet = Fleet(tmp_path, s3)
+    fleet.store = "s3://kernels/main"
+
+    def become(role):
+        for name, value in s3.env(role).items():
+            monkeypatch.setenv(name, value)
+
+    try:
+        s3.start()
+        s3.client().put_bucket_policy(Bucket="kernels", Policy=json.dumps(policy))
+        fleet.start(1, **s3.env("worker"))
+        become("client")
+        assert [fleet.result(fleet.submit())["compiled"] for _ in range(2)] == [2, 0]
+        become("loader")
+        assert fleet.shifted() == 21
+        for role, key in [
+            ("loader", "tags/latest/current"),
+            ("worker", "tags/latest/current"),
+            ("worker", "releases/x/index.json"),
+            ("client", "cache/libraries/x"),
+        ]:
+            become(role)
+            with pytest.raises(aot.StoreError, match="403"):
+                open_store(fleet.store).put(key, b"x")
+        become("loader")
+        with pytest.raises(aot.StoreError, match="403"):
+            open_store(fleet.store).get("cache/sources/x")
+    finally:
+        fleet.close()
+        s3.stop()
