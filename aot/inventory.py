@@ -18,8 +18,9 @@ def inventory(store: Store, ref: str) -> dict[str, Any]:
                 "labels": labels,
                 "signature": str(recipe.variant.signature),
                 "storage": recipe.variant.storage and recipe.variant.storage.size,
+                "resources": resources,
             }
-            for labels, recipe in read_recipes(store, release, library)
+            for labels, recipe, resources in read_recipes(store, release, library)
         ]
         return {"arch": arch, "digest": library.digest, "size": library.size, "variants": variants}
 

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterable, Iterator, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 from aot import conditions
 from aot.digests import canonical
@@ -16,17 +16,21 @@ from aot.store.releases import read_blob
 
 FORMAT = 1
 
-Built = tuple[dict[str, Label], Recipe]
+
+class Built(NamedTuple):
+    labels: dict[str, Label]
+    recipe: Recipe
+    resources: list[dict[str, Any]]  # `cubin.Resources` of each GPU kernel that it launches
 
 
 def encode_recipes(variants: Iterable[Built]) -> bytes:
     contexts, items = {}, []
-    for labels, recipe in variants:
+    for labels, recipe, resources in variants:
         name = recipe.context.digest
         if name not in contexts:
             contexts[name] = recipe.context.to_json()
-        variant = recipe.variant.to_json()
-        items.append({"labels": list(labels.items()), "variant": variant, "context": name})
+        item = {"labels": list(labels.items()), "variant": recipe.variant.to_json()}
+        items.append({**item, "context": name, "resources": resources})
     return canonical({"format": FORMAT, "contexts": contexts, "variants": items})
 
 
@@ -38,7 +42,11 @@ def read_recipes(store: Store, release: str, library: Library) -> list[Built]:
         check_format(document["format"], FORMAT, what)
         contexts = {name: Context.from_json(item) for name, item in document["contexts"].items()}
         return [
-            (dict(v["labels"]), Recipe(Variant.from_json(v["variant"]), contexts[v["context"]]))
+            Built(
+                dict(v["labels"]),
+                Recipe(Variant.from_json(v["variant"]), contexts[v["context"]]),
+                v["resources"],
+            )
             for v in document["variants"]
         ]
     except (ValueError, TypeError, LookupError, AttributeError) as error:

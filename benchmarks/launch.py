@@ -30,7 +30,7 @@ def prepare(folder: Path) -> None:
     assert release is not None
     store = open_store(folder / "store")
     library = releases.read_index(store, release).kernels["scale"].libraries["sm_90a"]
-    _, recipe = read_recipes(store, release, library)[-1]
+    recipe = read_recipes(store, release, library)[-1].recipe
     record = sealed.read_cached(store, recipe.key)
     assert record is not None
     (folder / "raw.o").write_bytes(record.payload)

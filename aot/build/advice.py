@@ -24,13 +24,14 @@ def error_text(planned: Planned, outcome: Outcome) -> str | None:
         # The kernel may have put a folder of its own on sys.path.
         nearby = (root.glob(f"*/{stem}.py"), root.parent.glob(f"*/{stem}.py"))
         candidates += itertools.chain.from_iterable(nearby)
-    for path in candidates:
-        if os.path.exists(path):
-            return (
-                f"{text}\nThe compile sees only the files in its cache key. Add "
-                f"`sources: [{os.path.relpath(path, folder)}]` to {planned.manifest.path}."
-            )
-    return f"{text}\nInstall {module!r} where the kernel is compiled." if module else text
+    if path := next(filter(os.path.exists, candidates), None):
+        text += (
+            "\nThe compile sees only the files in its cache key. Add "
+            f"`sources: [{os.path.relpath(path, folder)}]` to {planned.manifest.path}."
+        )
+    if module:
+        text += f"\n{'Or else: ' * bool(path)}Install {module!r} where the kernel is compiled."
+    return text
 
 
 def warnings(planned: Planned, outcome: Outcome) -> list[str]:

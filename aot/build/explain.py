@@ -31,7 +31,7 @@ class Explainer:
                     if (kernel.name, arch) in wanted
                 ]
                 for built in store.each(lambda one: read_recipes(store, release, one), libraries):
-                    self._before |= {_identity(*item): item[1] for item in built}
+                    self._before |= {_identity(b.labels, b.recipe): b.recipe for b in built}
 
     def why(self, planned: Planned) -> list[str]:
         if planned.point.variant.kernel not in self._kernels:

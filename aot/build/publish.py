@@ -1,12 +1,12 @@
 """Writing a release: its content first, then its index."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from aot.build.plan import PlannedLibrary
 from aot.digests import digest
 from aot.errors import BuildError
-from aot.provenance import encode_recipes
+from aot.provenance import Built, encode_recipes
 from aot.release import Index, Kernel, Library, Platform
 from aot.store import Store, sealed
 from aot.store.releases import blob_key, index_key
@@ -16,11 +16,15 @@ class Linked(NamedTuple):
     digest: str
     size: int
     glibc: str
+    resources: dict[str, list[dict[str, Any]]]  # by object key
 
 
 def find_linked(store: Store, library: PlannedLibrary) -> Linked | None:
     record = sealed.read_cached(store, library.job.key)
-    return record and Linked(digest(record.payload), len(record.payload), record.header["glibc"])
+    if record is None:
+        return None
+    header, data = record
+    return Linked(digest(data), len(data), header["glibc"], header["resources"])
 
 
 def ensure(store: Store, key: str, data: bytes) -> None:
@@ -36,11 +40,13 @@ def publish(
     kernels: dict[str, Kernel] = {}
     blobs: dict[tuple[str, str], bytes] = {}
     for library in libraries:
-        recipes = encode_recipes((v.point.labels, v.recipe) for v in library.variants)
+        name, size, glibc, resources = linked[library.job.key]
+        recipes = encode_recipes(
+            Built(v.point.labels, v.recipe, resources[v.recipe.key]) for v in library.variants
+        )
         blobs["recipes", digest(recipes)] = recipes
         for snapshot in {id(v.snapshot): v.snapshot for v in library.variants}.values():
             blobs |= {("sources", name): data for name, data in snapshot.contents.items()}
-        name, size, glibc = linked[library.job.key]
         kernel = kernels.setdefault(library.manifest.kernel, _kernel(library))
         kernel.libraries[library.arch] = Library(
             name, size, len(library.variants), digest(recipes), glibc

@@ -5,6 +5,11 @@ from argparse import ArgumentParser, Namespace
 from aot.cli.command import Report, plural
 from aot.labels import spell_point
 
+_RESOURCES = (
+    "      {registers} registers, spills {spill_stores} bytes out and {spill_loads} in, "
+    "static shared memory {static_shared} bytes"
+)
+
 
 def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("ref", nargs="?", default="latest", metavar="REF", help="a tag or a digest")
@@ -33,4 +38,5 @@ def run(args: Namespace) -> Report:
                 storage = variant["storage"] and f"storage {variant['storage']} bytes"
                 parts = spell_point(variant["labels"]), variant["signature"], storage
                 lines.append("    " + "  ".join(part for part in parts if part))
+                lines += [_RESOURCES.format(**used) for used in variant["resources"]]
     return Report(found, "\n".join(lines))

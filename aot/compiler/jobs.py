@@ -7,10 +7,10 @@ import threading
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
 
-from aot.compiler import packages
+from aot.compiler import cubin, packages
 from aot.compiler.forkserver import ForkServer, Limits, ServerLost
 from aot.compiler.link import least_glibc, link
 from aot.compiler.outcome import Outcome, read_outcome
@@ -110,6 +110,10 @@ class Compiler:
         library = link(self.installation, job.description, (record.payload for record in found))
         header = {
             "glibc": least_glibc(library),
+            "resources": {
+                key: [asdict(kernel) for kernel in cubin.resources(record.payload)]
+                for key, record in zip(job.objects, found, strict=True)
+            },
             "seconds": round(sum(record.header["seconds"] for record in found), 3),
         }
         sealed.write(self._store, job.key, header, library)

@@ -21,7 +21,7 @@ from aot.errors import BuildError
 from aot.release import Platform
 
 _INSTALL = "Install cute-aot with its `build` extra: pip install '.[build]'."
-_LINKING = ("compiler/dispatch.c", "compiler/dispatch.h", "compiler/link.py", "compiler/table.py")
+_LINKING = ("cubin.py", "dispatch.c", "dispatch.h", "link.py", "table.py")
 _FLAVOUR = re.compile(r"_cutlass_ir(?:_version_|\.)cu(\d+)\.")
 
 
@@ -153,5 +153,5 @@ def _linker(cc: list[str]) -> dict[str, str]:
     return {
         "version": run_cc(cc, "--version").partition("\n")[0],
         "cc": digest_json([fingerprint(programs), cc[1:]]),
-        "dispatch": fingerprint([str(OWN_FOLDER / part) for part in _LINKING]),
+        "dispatch": fingerprint([str(OWN_FOLDER / "compiler" / part) for part in _LINKING]),
     }

@@ -53,6 +53,9 @@ def queue_lists(toolchain: Toolchain) -> list[str]:
 
 
 def celery_app(url: str, visibility_timeout: float = 3600) -> Celery:
+    if url.startswith("rediss:") and "ssl_cert_reqs=" not in url:
+        # Celery would otherwise accept any certificate.
+        url += f"{'&' if '?' in url else '?'}ssl_cert_reqs=required"
     app = Celery("aot", set_as_current=False)
     app.conf.update(
         # Unlike `broker_url`, these two are not overridden by a CELERY_BROKER_URL meant for others.

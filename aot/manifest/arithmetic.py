@@ -110,8 +110,8 @@ def integer(node: Node, field: str, *, least: int = 0) -> int:
     return value
 
 
-def alignment(node: Node, field: str, *, least: int) -> int:
-    value = integer(node, field, least=least)
+def alignment(node: Node, field: str) -> int:
+    value = integer(node, field, least=1)
     if value & (value - 1) or value > 4096:
         raise node.wrong(field, "a power of two up to 4096, in bytes")
     return value

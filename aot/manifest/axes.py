@@ -11,7 +11,7 @@ from aot.errors import suggest
 from aot.labels import Label, find_layout, spell
 from aot.manifest.document import MAX_NODES
 from aot.manifest.expression import as_operand, is_function
-from aot.manifest.nodes import Invalid, Node, Problems, Reported, identifier
+from aot.manifest.nodes import UNRESOLVED, Invalid, Node, Problems, identifier
 
 _PATH = r"[A-Za-z_]\w*(?:\.\w+)*"
 _REFERENCE = re.compile(rf"\$(?:\$|({_PATH})|\{{({_PATH})\}})", re.ASCII)
@@ -65,8 +65,6 @@ def substitute(node: Node, field: str, point: Mapping[str, Node]) -> Node:
     def lookup(match: re.Match[str], line: int) -> tuple[Node, Path]:
         nonlocal budget
         axis, *path = (match[1] or match[2]).split(".")
-        if axis not in point:
-            raise Reported
         value, rest = part(point[axis], tuple(path))
         if rest and not value.is_scalar:
             keys = value.value if isinstance(value.value, dict) else []
@@ -98,6 +96,8 @@ def substitute(node: Node, field: str, point: Mapping[str, Node]) -> Node:
             return replace(node, value=[visit(item, in_expr) for item in node.value])
         if not isinstance(node.value, str) or "$" not in node.value:
             return node
+        if any(use.path[0] not in point for use in references(node, field)):
+            return replace(node, value=UNRESOLVED, text="")
         if (whole := _REFERENCE.fullmatch(node.value)) and whole[0] != "$$":
             value, rest = lookup(whole, node.line)
             if not rest:

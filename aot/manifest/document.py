@@ -14,6 +14,7 @@ MAX_BYTES = 2 * 1024 * 1024
 MAX_DEPTH = 32
 MAX_NODES = 500_000  # with aliases expanded
 
+_TOO_DEEP = f"nesting is over the limit of {MAX_DEPTH} levels. Flatten it."
 _MARKS = (
     (codecs.BOM_UTF32_LE, "utf-32"),
     (codecs.BOM_UTF32_BE, "utf-32"),
@@ -58,6 +59,9 @@ def parse(data: bytes, problems: Problems) -> Node:
 
 def _syntax_error(error: yaml.MarkedYAMLError, text: str) -> Invalid:
     line = error.problem_mark.line if error.problem_mark else 0
+    # libyaml looks ahead, and can meet its own limit before the composer meets ours.
+    if "nesting depth" in (error.problem or ""):
+        return Invalid(line + 1, "", _TOO_DEEP)
     message = f"this is not valid YAML: {error.problem}"
     if error.context_mark and error.context_mark.line != line:
         message += f" ({error.context} that starts on line {error.context_mark.line + 1})"
@@ -101,7 +105,7 @@ class _Composer:
         self.count += count
         self.deepest = max(self.deepest, depth)
         if depth > MAX_DEPTH:
-            raise Invalid(line, "", f"nesting is over the limit of {MAX_DEPTH} levels. Flatten it.")
+            raise Invalid(line, "", _TOO_DEEP)
         if self.count > MAX_NODES:
             message = f"over the limit of {MAX_NODES} values, with aliases expanded. Split it."
             raise Invalid(line, "", message)

@@ -13,6 +13,9 @@ T = TypeVar("T")
 
 _IDENTIFIER = re.compile(r"[A-Za-z_][A-Za-z0-9_]{0,63}")
 
+# The value of an undefined `$axis`. Reading it stops there, and what is beside it is still checked.
+UNRESOLVED = object()
+
 
 class Invalid(Exception):
     """The value being read is unusable."""
@@ -51,6 +54,8 @@ class Node:
         return (self.key or self).line
 
     def wrong(self, field: str, expected: str) -> Invalid:
+        if self.value is UNRESOLVED:
+            raise Reported
         found = "nothing" if self.value is None else repr(spell(self.plain())[:60])
         return Invalid(self.line, field, f"expected {expected}, and found {found}.")
 

@@ -76,8 +76,9 @@ def _argument(name: str, node: Node, problems: Problems) -> Tensor | Scalar:
             order = _order(keys["layout"], f"{field}.layout", len(order or ()))
     with problems.catching():
         if "align" in keys:
-            least = DTYPES[dtype].size if dtype else 1
-            align = arithmetic.alignment(keys["align"], f"{field}.align", least=least)
+            # No kernel can read an element that is not aligned to its own size.
+            align = arithmetic.alignment(keys["align"], f"{field}.align")
+            align = max(align, DTYPES[dtype].size if dtype else 1)
     with problems.catching():
         if "out" in keys:
             out = keys["out"].boolean(f"{field}.out")

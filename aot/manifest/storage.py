@@ -59,7 +59,7 @@ def _field(name: str, node: Node, field: str, problems: Problems) -> Field:
         member = read_dtype(keys["dtype"], f"{field}.dtype")
         align = DTYPES[member].size
     if "align" in keys:
-        align = max(align, arithmetic.alignment(keys["align"], f"{field}.align", least=1))
+        align = max(align, arithmetic.alignment(keys["align"], f"{field}.align"))
     if "count" not in keys:
         return Field(name, member, None, align)
     if not (factors := keys["count"].items()):

@@ -127,7 +127,7 @@ def _tensor(
 def describe_nearest(kernel: Kernel, members: Sequence[Member], args: Sequence[Any]) -> list[str]:
     """Lines that name the nearest variant, what differs, and how to build a fitting one."""
 
-    def distance(member: Member) -> tuple[int, int, float]:
+    def distance(member: Member) -> tuple[int, int, float, int]:
         found = mismatches(member.signature, args)
         # One axis that is wrong for three tensors is one difference.
         causes = {kernel.origins.get(item.field, item.field) for item in found}
@@ -136,7 +136,8 @@ def describe_nearest(kernel: Kernel, members: Sequence[Member], args: Sequence[A
             label = member.labels.get(kernel.origins.get(item.field, ""))
             if isinstance(item.wanted, int) and isinstance(label, int):
                 gap += abs(item.wanted - label)
-        return len(causes), len(found), gap
+        # A variant that takes the tensors' layout is nearer than one whose conditions they meet.
+        return len(causes), len(found), gap, sum(item.field != "require" for item in found)
 
     nearest = min(members, key=distance)
     found = mismatches(nearest.signature, args)

@@ -32,8 +32,6 @@ _NETWORK = (
     urllib3.exceptions.HTTPError,
     OSError,
 )
-# SeaweedFS answers a GET of a key's prefix with an empty body of this type.
-_FOLDER_TYPES = ("httpd/unix-directory", "application/x-directory")
 
 
 class S3Store(Store):
@@ -81,7 +79,8 @@ class S3Store(Store):
                 raise
             with reply["Body"]:
                 data = attempt.read(reply["Body"].read)
-            return None if not data and reply.get("ContentType") in _FOLDER_TYPES else data
+            # SeaweedFS answers a GET of a key's prefix with no body and no ETag.
+            return data if data or reply.get("ETag", "").strip('"') else None
 
         return self._ask("read", key, request)
 
@@ -152,6 +151,10 @@ class S3Store(Store):
         # The server's own text is left out, as it can repeat the access key.
         code = reply["Error"].get("Code") or "no code"
         status = reply["ResponseMetadata"].get("HTTPStatusCode", 0)
+        # botocore puts the status in place of a code that it could not read.
+        kind = reply["ResponseMetadata"].get("HTTPHeaders", {}).get("content-type", "")
+        if code == str(status) and "xml" in kind:
+            return Transient(f"its {status} reply was cut")
         if status >= 500 or status in (408, 429) or code in _PASSING:
             return Transient(f"it answered {status} {code}")
         if code == "NoSuchBucket":

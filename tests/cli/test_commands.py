@@ -89,9 +89,13 @@ def test_the_demo_builds_every_example_and_checks_a_launch(project):
     assert (first["compiled"], first["warnings"]) == (first["variants"], [])
     assert (second["cached"], second["release"]) == (first["variants"], first["release"])
     archs = {
-        kernel["name"]: [library["arch"] for library in kernel["libraries"]]
+        kernel["name"]: {library["arch"]: library["variants"] for library in kernel["libraries"]}
         for kernel in project.json("show")["kernels"]
     }
+    tile = archs["transpose"]["sm_90a"][0]
+    (used,) = tile["resources"]
+    assert (tile["storage"], used["spill_stores"], used["registers"] > 0) == (32 * 33 * 2, 0, True)
+    assert f"storage 2112 bytes\n      {used['registers']} registers" in project.run("show").stdout
     assert sorted(archs["rmsnorm"]) == sorted(archs["transpose"]) == ["sm_100a", "sm_80", "sm_90a"]
     done = run([sys.executable, ROOT / "examples/launch.py", project.store])
     assert (done.returncode, "and matches NumPy" in done.stdout) == (0, True), done.stderr

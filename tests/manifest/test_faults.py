@@ -101,8 +101,8 @@ def test_all_faults_of_all_files_come_at_once(project):
     assert [fault.split(": ")[:2] for fault in faults(project)] == [
         ["broken.yaml:2", "entry"],
         ["shift.yaml:3", "arch"],
-        ["shift.yaml:5", "args.y.dtype"],
         ["shift.yaml:5", "args.x.dtype"],
+        ["shift.yaml:5", "args.y.dtype"],
         ["shift.yaml:6", "param"],
         ["shift.yaml:8", "args.x.shape[0]"],
         ["shift.yaml:8", "args.x.layot"],

@@ -30,6 +30,7 @@ def serve(worker: Worker, url: str, visibility_timeout: float) -> int:
     """Take jobs until a signal ends it, and return the exit status."""
     app = broker.celery_app(url, visibility_timeout)
     app.conf.update(
+        broker_transport="aot_worker.transport:Transport",
         # Take no more than the threads can start, and hold each under a lease at once.
         task_acks_late=True,
         worker_prefetch_multiplier=1,

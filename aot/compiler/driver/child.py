@@ -5,6 +5,7 @@ import faulthandler
 import importlib
 import json
 import os
+import re
 import resource
 import signal
 import sys
@@ -13,6 +14,9 @@ import traceback
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, NoReturn
+from urllib.parse import unquote
+
+from cutlass.cutlass_dsl import CuTeDSL
 
 from aot.compiler.driver.binding import Refusal
 from aot.compiler.driver.export import compile_recipe
@@ -77,6 +81,8 @@ def _compile(folder: Path, fence: Fence) -> dict[str, Any]:
         return {"error": str(refusal)}
     except BaseException as error:
         result = _describe(error, fence)
+        if "IR verification failed" in result["error"]:
+            result = _with_lines(recipe, folder, fence) or result
         if recipe.variant.arch == "host" and "LAUNCH_INVALID_STREAM" in result["error"]:
             result["error"] = (
                 "this launches a GPU kernel, so it cannot run on host. Remove that arch."
@@ -84,6 +90,23 @@ def _compile(folder: Path, fence: Fence) -> dict[str, Any]:
         return result
     faults = fence.audit()
     return {"error": "\n".join(faults)} if faults else {"warnings": warnings}
+
+
+def _with_lines(recipe: Recipe, folder: Path, fence: Fence) -> dict[str, Any] | None:
+    """Fail again with source locations on. They are off at first, as they end up in the object."""
+    try:
+        CuTeDSL._get_dsl().envar.lineinfo = True
+        compile_recipe(recipe, folder / "object.o")
+    except Exception as error:
+        result = _describe(error, fence)
+        if place := re.search(r"\s*--> (.+):(\d+):\d+", result["error"]):
+            # The compiler writes bytes outside ASCII as \XX.
+            path = unquote(place[1].replace("%", "%25").replace("\\", "%"))
+            return {
+                "error": result["error"].replace(place[0], ""),
+                "frames": [(path, int(place[2]))],
+            }
+    return None
 
 
 def _describe(error: BaseException, fence: Fence) -> dict[str, Any]:
