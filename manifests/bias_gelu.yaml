@@ -2,7 +2,7 @@
 kernel: bias_gelu
 expr:
   h: x + bias    # an intermediate; bias is repeated along m, the dimension that it lacks
-  y: 0.5 * h * (1 + fast_erf(h * sqrt(0.5)))
+  y: h * (0.5 + 0.5 * fast_erf(h * sqrt(0.5)))
 arch: [host, sm_80, sm_90a, sm_100a]
 matrix:
   dtype: [float16, bfloat16]

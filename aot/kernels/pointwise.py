@@ -1,12 +1,5 @@
-"""The kernel behind `expr`, for the GPU and the host.
+"""The kernel behind `expr`, for the GPU and the host."""
 
-Elements are numbered in the first output's memory order and taken a vector at a time. A vector
-that would cross the end of a row, or of the whole, is taken an element at a time instead.
-"""
-
-import functools
-import math
-import operator
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -14,18 +7,20 @@ from typing import Any
 import cutlass.cute as cute
 from cutlass import Int64
 from cutlass._mlir import ir
-from cutlass._mlir.dialects import llvm
+from cutlass._mlir.dialects import cute as cute_ir
 
 from aot.arch import HOST
 from aot.dtypes import DTYPES
 from aot.expr.program import check
 from aot.expr.promotion import computed_in
 from aot.expr.syntax import parse
-from aot.kernels.pointwise_flow import Index, branch, divide, least, loop, reciprocal
+from aot.kernels.pointwise_flow import divide, loop
 from aot.kernels.pointwise_function import to_lanes
-from aot.kernels.pointwise_lanes import Lanes, element_type
 from aot.kernels.pointwise_math import run
-from aot.kernels.pointwise_space import Factor, Product, Space
+from aot.kernels.pointwise_memory import Access
+from aot.kernels.pointwise_narrow import convert
+from aot.kernels.pointwise_space import Space
+from aot.kernels.pointwise_walk import Place, Tiles, Values, Walk
 from aot.spec import Signature, Tensor
 
 _VECTOR_BYTES = 16
@@ -41,27 +36,26 @@ class Pointwise:
         broadcast: Mapping[str, Sequence[int | None]],
         arch: str,
         threads: int = 128,
-        vectors: int = 1,
+        vectors: int | None = None,
     ) -> None:
         if type(threads) is not int or threads not in range(32, 1025, 32):
             raise ValueError(f"threads is {threads!r}. Use a multiple of 32, up to 1024.")
-        if type(vectors) is not int or not 1 <= vectors <= 8:
+        if vectors is not None and (type(vectors) is not int or not 1 <= vectors <= 8):
             raise ValueError(f"vectors is {vectors!r}. Use a whole number from 1 to 8.")
-        self.signature, self.threads, self.vectors = signature, threads, vectors
+        self.signature, self.threads = signature, threads
         self.on_host = arch == HOST
         self.program = check({name: parse(text) for name, text in expr.items()}, signature)
         self.space = Space.of(signature, broadcast)
         self.tensors = {t.name: t for t in signature.tensors if t.name in broadcast}
-        sizes = [
-            DTYPES[t.dtype].size
-            for n, t in self.tensors.items()
-            if self.space.strides[n][0] is not None
-        ]
-        self.lanes = _VECTOR_BYTES // max(sizes)
-        if len(self.space.sizes) > 1 and all(isinstance(f, int) for f in self.space.sizes[0]):
-            row = math.prod(f for f in self.space.sizes[0] if isinstance(f, int))
-            # In a short row, too many vectors would cross its end.
-            self.lanes = math.gcd(self.lanes, row) if row < 32 * self.lanes else self.lanes
+        moving = [t for t in self.tensors.values() if self.space.strides[t.name][0] is not None]
+        self.lanes = self.space.lanes(_VECTOR_BYTES // max(DTYPES[t.dtype].size for t in moving))
+        streams = sum(t.name in self.program.inputs and self.is_stream(t) for t in moving)
+        # One load in flight for each thread is too few to hide the memory's latency.
+        self.vectors = (vectors or (4 if streams == 1 else 1)) if self.space.across is None else 1
+
+    def is_stream(self, tensor: Tensor) -> bool:
+        """Whether it differs from slab to slab."""
+        return self.space.strides[tensor.name][-1] is not None
 
     @property
     def exported(self) -> Signature:
@@ -74,28 +68,27 @@ class Pointwise:
 
     def __call__(self, *args: Any) -> None:
         """Takes the signature's arguments, then the stream."""
-        values: dict[Factor, Any] = {}
+        values: Values = {}
         for arg, value in zip(self.signature.args, args[:-1], strict=True):
             if isinstance(arg, Tensor) and arg.name in self.tensors:
-                values[arg.name, _ADDRESS] = Int64(value.iterator.toint())
-                for axis, size in enumerate(arg.shape):
-                    if isinstance(size, str):
-                        values[size] = Int64(value.shape[axis])
-                    if arg.order is None:
-                        values[arg.name, axis] = Int64(value.stride[axis])
+                values["address", arg.name] = Int64(value.iterator.toint())
+                names = [size for size in arg.shape if isinstance(size, str)]
+                numbers = _dynamic(value) if names or (arg.order is None and arg.shape[1:]) else []
+                values.update(zip(names, numbers, strict=False))
+                if arg.order is None:
+                    values |= {(arg.name, i): n for i, n in enumerate(numbers[len(names) :])}
             elif arg.name in self.program.inputs:
-                values[arg.name, _ADDRESS] = value
-        sizes = [_evaluate(size, values) for size in self.space.sizes]
-        for axis, size in enumerate(sizes[:-1]):
-            if not isinstance(size, int):
-                values["", axis] = reciprocal(size)
-
+                values["scalar", arg.name] = value
+        walk = self.walk(values)
+        values |= walk.reciprocals()
         if self.on_host:
-            walk = _Walk(self, values)
-            loop(0, walk.total, self.lanes, walk.take)
+            loop(0, walk.slots, 1, walk.take)
             return
-        per_block = self.threads * self.vectors * self.lanes
-        blocks, _ = divide(functools.reduce(operator.mul, sizes) + (per_block - 1), per_block)
+        slots = walk.slots
+        if self.vectors > 1:
+            values["slab", ""] = walk.slab(self.vectors)
+            slots = walk.slots_in(values["slab", ""])
+        blocks, _ = divide(slots + (self.threads - 1), self.threads)
         self._keys = list(values)
         self.pointwise(list(values.values())).launch(
             grid=(blocks, 1, 1), block=(self.threads, 1, 1), stream=args[-1]
@@ -103,145 +96,44 @@ class Pointwise:
 
     @cute.kernel(preprocess=False)
     def pointwise(self, values: list[Any]) -> None:
-        walk = _Walk(self, dict(zip(self._keys, values, strict=True)))
-        step = self.threads * self.lanes
-        first = Int64(cute.arch.block_idx()[0]) * (step * self.vectors)
-        first += Int64(cute.arch.thread_idx()[0] * self.lanes)
+        walk = self.walk(dict(zip(self._keys, values, strict=True)))
+        block, thread = Int64(cute.arch.block_idx()[0]), Int64(cute.arch.thread_idx()[0])
+        slot = block * self.threads + thread
         if self.vectors == 1:
-            walk.take(first)
+            walk.take(slot)
         else:
-            walk.take_several(first, step, self.vectors)
+            walk.take_from_slabs(slot, walk.values["slab", ""], self.vectors)
 
+    def walk(self, values: Values) -> Walk:
+        def compute(places: Sequence[Place], count: int) -> None:
+            self.compute(walk, places, count)
 
-# In place of a dimension, in the key of a tensor's address or a scalar's value.
-_ADDRESS = -1
+        kind = Walk if self.space.across is None else Tiles
+        walk = kind(self.space, values, self.lanes, compute)
+        return walk
 
-
-def _evaluate(product: Product, values: Mapping[Factor, Any]) -> Index:
-    factors = [factor if isinstance(factor, int) else values[factor] for factor in product]
-    return functools.reduce(operator.mul, factors) if factors else 1
-
-
-class _Walk:
-    """One call's loads and stores. A place is an element's number, then its coordinates."""
-
-    def __init__(self, kernel: Pointwise, values: Mapping[Factor, Any]) -> None:
-        self.kernel, self.space, self.values = kernel, kernel.space, values
-        self.sizes = [_evaluate(size, values) for size in self.space.sizes]
-        self.total = functools.reduce(operator.mul, self.sizes)
-        self.whole_rows = self.space.is_multiple(self.space.sizes[0], kernel.lanes)
-
-    def take(self, position: Index) -> None:
-        place, lanes = self.place(position), self.kernel.lanes
-
-        def singly() -> None:
-            if not self.whole_rows:
-                stop = least(position + lanes, self.total)
-                loop(position, stop, 1, lambda one: self.compute([self.place(one)], 1))
-
-        branch(self.fits(place), lambda: self.compute([place], lanes), singly)
-
-    def take_several(self, first: Index, step: int, count: int) -> None:
-        """All loads come before any arithmetic, so more of them are in flight."""
-        places = [self.place(first + index * step) for index in range(count)]
-        branch(
-            functools.reduce(operator.and_, map(self.fits, places)),
-            lambda: self.compute(places, self.kernel.lanes),
-            lambda: loop(first, first + count * step, step, self.take),
-        )
-
-    def place(self, position: Index) -> list[Index]:
-        place, rest = [position], position
-        for axis, size in enumerate(self.sizes[:-1]):
-            rest, coordinate = divide(rest, size, self.values.get(("", axis)))
-            place.append(coordinate)
-        return [*place, rest]
-
-    def fits(self, place: Sequence[Index]) -> Any:
-        inside = place[0] < self.total
-        if self.whole_rows:
-            return inside
-        return inside & (place[1] + self.kernel.lanes <= self.sizes[0])
-
-    def compute(self, places: Sequence[Sequence[Index]], count: int) -> None:
-        kernel, program = self.kernel, self.kernel.program
-        scalars = {}
-        for arg in kernel.signature.args:
-            if arg.name in program.inputs and arg.name not in kernel.tensors:
-                value = to_lanes(self.values[arg.name, _ADDRESS], count)
-                scalars[arg.name] = value if value.dtype == arg.dtype else value.to(arg.dtype)
-        read = [tensor for name, tensor in kernel.tensors.items() if name in program.inputs]
-        loaded = [{t.name: _Access(self, t, place, count).load() for t in read} for place in places]
+    def compute(self, walk: Walk, places: Sequence[Place], count: int) -> None:
+        """All loads come first. More are then in flight, and an output may share their memory."""
+        shared, read, repeated = {}, [], []
+        for arg in self.signature.args:
+            if arg.name not in self.program.inputs:
+                continue
+            if not isinstance(arg, Tensor):
+                value = to_lanes(walk.values["scalar", arg.name], count)
+                shared[arg.name] = convert(value, arg.dtype)
+            elif self.is_stream(arg):
+                read.append(arg)
+            else:
+                repeated.append(arg)
+        loaded = [{t.name: Access(walk, t, place, count).load() for t in read} for place in places]
+        shared |= {t.name: Access(walk, t, places[0], count).load() for t in repeated}
         for place, inputs in zip(places, loaded, strict=True):
-            results = run(program.steps, inputs | scalars, count)
-            for name, step in program.outputs.items():
-                _Access(self, kernel.tensors[name], place, count).store(results[step])
+            results = run(self.program.steps, inputs | shared, count)
+            for name, step in self.program.outputs.items():
+                Access(walk, self.tensors[name], place, count).store(results[step])
 
 
-class _Access:
-    """`count` elements of one tensor, from one place on."""
-
-    def __init__(self, walk: _Walk, tensor: Tensor, place: Sequence[Index], count: int) -> None:
-        space, size = walk.space, DTYPES[tensor.dtype].size
-        strides = space.strides[tensor.name]
-        self.dtype, self.count, self.size = tensor.dtype, count, size
-        self.stored = "uint8" if tensor.dtype == "bool" else tensor.dtype
-        self.pointer_type = llvm.PointerType.get(0 if walk.kernel.on_host else 1)
-        self.step = 0 if strides[0] is None else _evaluate(strides[0], walk.values)
-        if flat := space.is_flat(tensor.name):
-            offset = place[0]
-        else:
-            pairs = zip(place[1:], strides, strict=True)
-            offset = sum(at * _evaluate(s, walk.values) for at, s in pairs if s is not None)
-        self.address = walk.values[tensor.name, _ADDRESS] + offset * size
-
-        # Whether one instruction can move them all: known now, or an Int64 comparison.
-        self.together: Any = strides[0] == () and count > 1
-        self.align = size if walk.kernel.on_host else size * count
-        if self.together and not walk.kernel.on_host:
-            rows = all(s is None or space.is_multiple(s, count) for s in strides[1:])
-            if tensor.align < self.align or not (flat or (rows and walk.whole_rows)):
-                self.together = (self.address & (self.align - 1)) == 0
-
-    def pointer(self, lane: int) -> Any:
-        address = self.address + self.step * (lane * self.size) if lane else self.address
-        return llvm.inttoptr(self.pointer_type, address.ir_value())
-
-    def load(self) -> Lanes:
-        element = element_type(self.stored)
-        whole = ir.VectorType.get([self.count], element)
-        # A GPU would move a vector of bytes one by one, so they go as wider integers.
-        moved = _words(self.count * self.size)
-
-        def apart() -> Any:
-            if isinstance(self.step, int) and self.step == 0:
-                one = llvm.load(element, self.pointer(0), alignment=self.size)
-                return Lanes.splat(one, self.stored, self.count).value
-            pointers = map(self.pointer, range(self.count))
-            each = [llvm.load(element, pointer, alignment=self.size) for pointer in pointers]
-            return Lanes.of(each, self.stored).value
-
-        def together() -> Any:
-            return llvm.bitcast(whole, llvm.load(moved, self.pointer(0), alignment=self.align))
-
-        lanes = Lanes(branch(self.together, together, apart, [whole]), self.stored, self.count)
-        return lanes.to("bool") if self.dtype == "bool" else lanes
-
-    def store(self, lanes: Lanes) -> None:
-        lanes = lanes.to("uint8") if self.dtype == "bool" else lanes
-
-        def apart() -> None:
-            for lane, value in enumerate(lanes.elements):
-                llvm.store(value, self.pointer(lane), alignment=self.size)
-
-        def together() -> None:
-            words = llvm.bitcast(_words(self.count * self.size), lanes.value)
-            llvm.store(words, self.pointer(0), alignment=self.align)
-
-        branch(self.together, together, apart)
-
-
-def _words(size: int) -> Any:
-    if size <= 4:
-        return ir.IntegerType.get_signless(8 * size)
-    return ir.VectorType.get([size // 4], ir.IntegerType.get_signless(32))
+def _dynamic(tensor: Any) -> list[Int64]:
+    """Its dynamic sizes, then its dynamic strides. `tensor.shape` would cut them to 32 bits."""
+    found = cute_ir.get_scalars(cute_ir.get_layout(tensor.value))
+    return [Int64(number) for number in ([found] if isinstance(found, ir.Value) else found)]

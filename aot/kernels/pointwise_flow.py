@@ -28,7 +28,7 @@ def branch(
     return choice.results[0] if gives else None
 
 
-def loop(start: Index, stop: Index, step: int, body: Callable[[Index], None]) -> None:
+def loop(start: Index, stop: Index, step: Index, body: Callable[[Index], None]) -> None:
     repeat = scf.ForOp(*(Int64(bound).ir_value() for bound in (start, stop, step)))
     # These loops are either rare paths or already a vector wide, so copies only cost space.
     repeat.attributes["loop_annotation"] = ir.Attribute.parse(
@@ -37,6 +37,11 @@ def loop(start: Index, stop: Index, step: int, body: Callable[[Index], None]) ->
     with ir.InsertionPoint(repeat.body):
         body(Int64(repeat.induction_variable))
         scf.YieldOp([])
+
+
+def choose(condition: Any, a: Index, b: Index) -> Index:
+    values = Boolean(condition), Int64(a), Int64(b)
+    return Int64(arith.select(*(value.ir_value() for value in values)))
 
 
 def least(a: Index, b: Index) -> Index:
@@ -56,9 +61,5 @@ def divide(value: Index, divisor: Index, inverse: Index = None) -> tuple[Index, 
     # With inverse = (2**64 - 1) // divisor and value < 2**63, this is right or one too small.
     quotient = Int64(arith.mului_extended(value.ir_value(), inverse.ir_value())[1])
     remainder = value - quotient * divisor
-    short = (remainder >= divisor).ir_value()
-
-    def choose(corrected: Index, first: Index) -> Index:
-        return Int64(arith.select(short, corrected.ir_value(), first.ir_value()))
-
-    return choose(quotient + 1, quotient), choose(remainder - divisor, remainder)
+    short = remainder >= divisor
+    return choose(short, quotient + 1, quotient), choose(short, remainder - divisor, remainder)

@@ -9,22 +9,14 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from cutlass import Float32, Uint32
 from cutlass._mlir import ir
 from cutlass._mlir.dialects import arith, llvm, vector
 
 from aot.arch import HOST, split_arch
 from aot.dtypes import DTYPES
-from aot.expr.promotion import FLOATS, NARROW, limits
+from aot.expr.promotion import FLOATS, limits
 from aot.expr.syntax import Number
-from aot.kernels import conversions, minifloat
 
-_FORMATS = {
-    "float16": minifloat.Format(5, 10, 0x7BFF, infinite=True),
-    "bfloat16": minifloat.BF16,
-    "float8_e4m3fn": minifloat.E4M3,
-    "float8_e5m2": minifloat.E5M2,
-}
 _PREDICATES = {"<": "lt", "<=": "le", ">": "gt", ">=": "ge", "==": "eq", "!=": "ne"}
 
 
@@ -124,6 +116,8 @@ class Lanes:
     __and__ = _arithmetic(None, arith.andi)
     __or__ = _arithmetic(None, arith.ori)
     __xor__ = _arithmetic(None, arith.xori)
+    __lshift__ = _arithmetic(None, arith.shli)
+    __rshift__ = _arithmetic(None, arith.shrui)
 
     def __neg__(self) -> "Lanes":
         return self.apply(arith.negf) if self.is_float else self.like(0) - self
@@ -132,11 +126,7 @@ class Lanes:
         return self.cast(arith.bitcast, dtype)
 
     def to(self, dtype: str) -> "Lanes":
-        """A narrow float converts to and from float32 only."""
-        if self.dtype in NARROW:
-            return _widen(self)
-        if dtype in NARROW:
-            return _narrow(self, dtype)
+        """Between any dtypes but the narrow floats."""
         if dtype == "bool":
             return self.compare("!=", 0)
         if dtype in FLOATS:
@@ -161,56 +151,3 @@ def _truncate(x: Lanes, dtype: str) -> Lanes:
     whole = whole.unless(x.compare("<=", least), least)
     whole = whole.unless(x.compare(">=", greatest + 1), greatest)
     return whole.unless(x.compare("!=", x), 0).to(dtype)
-
-
-def _words(codes: Lanes) -> list[Uint32]:
-    """Bytes, four to a word."""
-    padded = Lanes.of(codes.elements + codes.elements[:1] * (-codes.count % 4), "uint8")
-    type = ir.VectorType.get([padded.count // 4], element_type("uint32"))
-    words = Lanes(vector.bitcast(type, padded.value), "uint32", padded.count // 4)
-    return [Uint32(word) for word in words.elements]
-
-
-def _unpack(words: Sequence[Uint32], dtype: str, count: int) -> Lanes:
-    total = len(words) * 4 // DTYPES[dtype].size
-    packed = Lanes.of([word.ir_value() for word in words], "uint32")
-    type = ir.VectorType.get([total], element_type(dtype))
-    codes = Lanes(vector.bitcast(type, packed.value), dtype, total)
-    return codes if total == count else Lanes.of(codes.elements[:count], dtype)
-
-
-def _widen(x: Lanes) -> Lanes:
-    if x.dtype == "bfloat16":
-        return x.cast(arith.extui, "uint32").apply(arith.shli, 16).reinterpret("float32")
-    if x.dtype == "float16" and chip():
-        halves = arith.bitcast(ir.VectorType.get([x.count], ir.F16Type.get()), x.value)
-        return Lanes(halves, x.dtype, x.count).cast(arith.extf, "float32")
-    if chip() >= 89:
-        is_e4m3 = x.dtype == "float8_e4m3fn"
-        widen = conversions.e4m3x4_to_bf16x4 if is_e4m3 else conversions.e5m2x4_to_bf16x4
-        return _widen(_unpack([w for word in _words(x) for w in widen(word)], "bfloat16", x.count))
-    codes = x.cast(arith.extui, "uint32").elements
-    values = [minifloat.decode(Uint32(code), _FORMATS[x.dtype]) for code in codes]
-    return Lanes.of([value.ir_value() for value in values], "float32")
-
-
-def _narrow(x: Lanes, dtype: str) -> Lanes:
-    if chip() and DTYPES[dtype].bits == 16:
-        half = ir.F16Type.get() if dtype == "float16" else ir.BF16Type.get()
-        halves = arith.truncf(ir.VectorType.get([x.count], half), x.value)
-        return Lanes(halves, dtype, x.count).reinterpret(dtype)
-    if chip() < 89:
-        codes = [minifloat.encode(Float32(value), _FORMATS[dtype]) for value in x.elements]
-        return Lanes.of([code.ir_value() for code in codes], "uint32").cast(arith.trunci, dtype)
-
-    # The instruction saturates and torch does not. In both formats overflow is the next code.
-    is_e4m3 = dtype == "float8_e4m3fn"
-    narrow = conversions.f32x4_to_e4m3x4 if is_e4m3 else conversions.f32x4_to_e5m2x4
-    values = [Float32(value) for value in x.elements]
-    values += values[:1] * (-x.count % 4)
-    words = [narrow(values[start : start + 4]) for start in range(0, len(values), 4)]
-    # Half a step past the largest value. A tie goes to the even code.
-    operator, edge = (">", 464) if is_e4m3 else (">=", 61440)
-    size = (x.reinterpret("int32") & 0x7FFFFFFF).reinterpret("float32")
-    overflow = size.compare(operator, edge).to("uint8")
-    return (_unpack(words, "uint8", x.count) + overflow).reinterpret(dtype)

@@ -12,6 +12,7 @@ from aot.expr import fast_erf
 from aot.expr.graph import Step
 from aot.expr.syntax import COMPARISONS
 from aot.kernels.pointwise_lanes import Lanes, chip, element_type
+from aot.kernels.pointwise_narrow import convert
 
 
 def run(steps: Mapping[int, Step], inputs: Mapping[str, Lanes], count: int) -> dict[int, Lanes]:
@@ -23,7 +24,7 @@ def run(steps: Mapping[int, Step], inputs: Mapping[str, Lanes], count: int) -> d
         elif not isinstance(value, str):
             values[index] = Lanes.constant(value, dtype, count)
         elif operation == "to":
-            values[index] = operands[0].to(dtype)
+            values[index] = convert(operands[0], dtype)
         elif operation == "reinterpret":
             values[index] = operands[0].reinterpret(dtype)
         elif operation in COMPARISONS:
@@ -56,7 +57,7 @@ def _floor_divide(a: Lanes, b: Lanes) -> Lanes:
 
 def _logaddexp(a: Lanes, b: Lanes) -> Lanes:
     rest = _log1p((-(a - b).apply(functions.absf)).apply(functions.exp))
-    return (a.apply(arith.maximumf, b) + rest).unless(_isinf(a) & a.compare("==", b), a)
+    return (_extreme("max", a, b) + rest).unless(_isinf(a) & a.compare("==", b), a)
 
 
 def _isinf(x: Lanes) -> Lanes:
@@ -65,6 +66,16 @@ def _isinf(x: Lanes) -> Lanes:
 
 def _is_gpu_single(x: Lanes) -> bool:
     return bool(chip()) and x.dtype == "float32"
+
+
+def _extreme(which: str, a: Lanes, b: Lanes) -> Lanes:
+    """NaN wins, and -0.0 is less than 0.0. On a GPU the IR's own maximum gets the zeros wrong."""
+    if _is_gpu_single(a):
+        return a.ptx(f"{which}.NaN.f32 $0, $1, $2;", b)
+    first, second = (x.reinterpret(f"int{DTYPES[a.dtype].bits}") for x in (a, b))
+    tie = (first & second if which == "max" else first | second).reinterpret(a.dtype)
+    wins = a.compare(">" if which == "max" else "<", b) | a.compare("!=", a)
+    return b.unless(wins, a).unless(a.compare("==", b), tie)
 
 
 def _sigmoid(x: Lanes) -> Lanes:
@@ -141,7 +152,7 @@ def _integer_power(base: Lanes, exponent: Lanes) -> Lanes:
     with ir.InsertionPoint(loop.body):
         product, square, bits = (Lanes(v, base.dtype, base.count) for v in loop.inner_iter_args)
         product = product.unless((bits & 1).compare("!=", 0), product * square)
-        scf.YieldOp([product.value, (square * square).value, bits.apply(arith.shrui, 1).value])
+        scf.YieldOp([product.value, (square * square).value, (bits >> 1).value])
     power = Lanes(loop.results[0], base.dtype, base.count)
     # A negative power of 1 or -1 is right already, and every other one truncates to zero.
     fraction = exponent.compare("<", 0) & base.compare("!=", 1) & base.compare("!=", -1)
@@ -153,9 +164,14 @@ def _too_far(count: Lanes) -> Lanes:
     return count.reinterpret(f"uint{bits}").compare(">=", bits)
 
 
+def _in_range(count: Lanes) -> Lanes:
+    """Given a choice between a shift and zero, the GPU's compiler drops a count's upper half."""
+    return count & DTYPES[count.dtype].bits - 1
+
+
 def _shift_right(a: Lanes, count: Lanes) -> Lanes:
     if not a.is_signed:
-        return a.apply(arith.shrui, count).unless(_too_far(count), 0)
+        return a.unless(_too_far(count), 0) >> _in_range(count)
     return a.apply(arith.shrsi, count.unless(_too_far(count), DTYPES[a.dtype].bits - 1))
 
 
@@ -179,8 +195,8 @@ _FLOAT: dict[str, Callable[..., Lanes]] = {
     "**": lambda a, b: a.apply(functions.powf, b),
     "fmod": lambda a, b: a.apply(arith.remf, b),
     "abs": _unary("absf"),
-    "minimum": lambda a, b: a.apply(arith.minimumf, b),
-    "maximum": lambda a, b: a.apply(arith.maximumf, b),
+    "minimum": lambda a, b: _extreme("min", a, b),
+    "maximum": lambda a, b: _extreme("max", a, b),
     "log1p": _log1p,
     "erf": _erf,
     "fast_erf": _fast_erf,
@@ -200,6 +216,6 @@ _INTEGER: dict[str, Callable[..., Lanes]] = {
     "|": lambda a, b: a | b,
     "^": lambda a, b: a ^ b,
     "~": lambda x: x ^ -1,
-    "<<": lambda a, count: a.apply(arith.shli, count).unless(_too_far(count), 0),
+    "<<": lambda a, count: a.unless(_too_far(count), 0) << _in_range(count),
     ">>": _shift_right,
 }

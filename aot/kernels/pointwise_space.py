@@ -11,6 +11,8 @@ from aot.spec import Signature, Tensor
 Factor = int | str | tuple[str, int]
 Product = tuple[Factor, ...]
 
+TILE = 32  # elements along `Space.across`
+
 
 @dataclass(frozen=True)
 class Space:
@@ -41,6 +43,21 @@ class Space:
             sizes, strides = [()], {name: [()] for name in strides}
         return cls(sizes, strides, conditions.divisibility(signature.require))
 
+    @property
+    def across(self) -> int | None:
+        """An axis that is innermost in some tensor that runs along the first with a stride."""
+        for strides in self.strides.values():
+            if strides[0] not in (None, ()) and () in strides:
+                axis = strides.index(())
+                if min(_fixed(self.sizes[0]), _fixed(self.sizes[axis])) >= TILE:
+                    return axis
+        return None
+
+    def lanes(self, most: int) -> int:
+        """The length of a vector. In a short row, too many long ones would cross its end."""
+        row = _fixed(self.sizes[0])
+        return math.gcd(most, int(row)) if len(self.sizes) > 1 and row < 32 * most else most
+
     def is_flat(self, name: str) -> bool:
         """Whether an element's position in the space is its offset in this tensor."""
         return all(
@@ -56,6 +73,11 @@ class Space:
             if not isinstance(factor, tuple)
         )
         return math.prod(known) % of == 0
+
+
+def _fixed(product: Product) -> float:
+    """Its value, or infinity if that depends on the call."""
+    return math.prod(factor if isinstance(factor, int) else math.inf for factor in product)
 
 
 def _product(*factors: Factor) -> Product:
