@@ -1,0 +1,61 @@
+"""A second environment, for tests that need torch or another large package.
+
+tvm-ffi imports torch whenever it is installed, which would add seconds to every process that
+the other tests start. So torch lives here, on top of the running environment's packages.
+"""
+
+import fcntl
+import shutil
+import subprocess
+import sys
+import sysconfig
+import venv
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parent.parent
+FOLDER = ROOT / ".venv-peers"
+TORCH = "torch==2.13.0"
+
+
+def peer_python(*requirements, dependencies=True):
+    """The Python of an environment with this checkout, torch and the pinned `requirements`.
+
+    All callers share the environment, and each requirement is installed once. With
+    `dependencies=False`, what the requirements themselves ask for is left out.
+    """
+    FOLDER.mkdir(exist_ok=True)
+    with (FOLDER / "lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        home = FOLDER / "env"
+        _create(home)
+        _install(home, [TORCH])
+        _install(home, requirements, *([] if dependencies else ["--no-deps"]))
+    return str(home / "bin" / "python")
+
+
+def _create(home):
+    # `addsitedir`, unlike a bare path, also reads the .pth files by which the DSL is found.
+    links = f"{ROOT}\nimport site; site.addsitedir({sysconfig.get_path('purelib')!r})\n"
+    origin = f"{sys.version}\n{links}"
+    stamp = home / "origin"
+    if stamp.exists() and stamp.read_text() == origin:
+        return
+    shutil.rmtree(home, ignore_errors=True)
+    venv.create(home, symlinks=True)
+    (packages,) = home.glob("lib/python*/site-packages")
+    (packages / "checkout.pth").write_text(links)
+    (home / "installed").touch()
+    stamp.write_text(origin)
+
+
+def _install(home, requirements, *options):
+    record = home / "installed"
+    installed = dict(line.split("==") for line in record.read_text().split())
+    wanted = dict(requirement.split("==") for requirement in requirements)
+    if wanted.items() <= installed.items():
+        return
+    command = [home / "bin" / "python", "-m", "pip", "install", "--quiet", "--no-compile"]
+    command += ["--constraint", ROOT / "constraints.txt", *options, *requirements]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert done.returncode == 0, f"could not install {requirements}:\n{done.stderr}"
+    record.write_text("".join(f"{name}=={pin}\n" for name, pin in (installed | wanted).items()))
