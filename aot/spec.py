@@ -10,6 +10,8 @@ from aot.conditions import Term
 from aot.dtypes import DTYPES
 
 INT32_MAX = 2**31 - 1
+# The value that holds a capture's `pick`. No axis or parameter can have this name.
+PICK = "capture.pick"
 
 
 @dataclass(frozen=True)
@@ -212,7 +214,7 @@ class Variant:
 
     kernel: str
     arch: str
-    kind: str  # how `entry` yields the function to compile: "entry", "factory" or "expr"
+    kind: str  # how `entry` yields the function to compile: entry, factory, capture or expr
     entry: Import
     signature: Signature
     values: dict[str, Any]

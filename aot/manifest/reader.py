@@ -16,10 +16,10 @@ from aot.manifest.model import Manifest, Point, Program
 from aot.manifest.nodes import Invalid, Node, Problems, Reported
 from aot.manifest.signature import RESERVED, read_args, read_require
 from aot.manifest.storage import read_storage
-from aot.spec import Import, Signature, Variant
+from aot.spec import PICK, Import, Signature, Variant
 
-KINDS = ("entry", "factory", "expr")
-_VARYING = (*KINDS, "args", "require", "storage", "params", "sources", "packages", "env")
+KINDS = ("entry", "factory", "capture", "expr")
+_VARYING = (*KINDS, "pick", "args", "require", "storage", "params", "sources", "packages", "env")
 _VERIFYING = ("reference", "tolerance", "samples")
 KEYS = ("kernel", "arch", "matrix", "tune", "exclude", *_VARYING, *_VERIFYING)
 
@@ -111,6 +111,9 @@ class _Reader:
         if kinds == ["expr"] and "storage" in self.keys:
             message = "an `expr` kernel uses no shared memory. Remove this."
             self.problems.add(self["storage"].key_line, "storage", message)
+        if kinds and "capture" not in kinds and "pick" in self.keys:
+            message = "this chooses among the compiles of a `capture`. Remove it."
+            self.problems.add(self["pick"].key_line, "pick", message)
         return kinds[0] if kinds else ""
 
     def check_reference(self) -> None:
@@ -182,6 +185,7 @@ class _Reader:
             "storage", lambda n, at: read_storage(n, at["arch"].text, problems), "arch"
         )
         params = section("params", lambda node, _: values.read_params(node, folder, problems))
+        picks = section("pick", lambda node, _: values.read_pick(node))
         envs = section("env", lambda node, _: values.read_env(node, problems))
         files = section("sources", lambda node, _: values.read_sources(node, folder, problems))
         packages = section("packages", lambda node, _: values.read_packages(node))
@@ -199,6 +203,8 @@ class _Reader:
             storage, env = structs.at(at), envs.at(at)
             known = {axes[i].name: encoded[i][at[i]] for i in range(1, len(axes))}
             known.update(params.at(at) or {})
+            if pick := picks.at(at):
+                known[PICK] = pick
             listed, named = files.at(at) or (), packages.at(at) or ()
             if (trees := expressions.at(at)) and signature:
                 # Dimensions may pass 2**31, and the kernel's arithmetic is 64-bit anyway.

@@ -116,6 +116,16 @@ def read_params(node: Node, folder: Path, problems: Problems) -> dict[str, Any]:
     return params
 
 
+def read_pick(node: Node) -> str | int | None:
+    """Which of a capture's compiles to export."""
+    value = node.value
+    if value is None or (type(value) is int and value > 0):
+        return value
+    if isinstance(value, str) and value.isidentifier():
+        return value
+    raise node.wrong("pick", "the name of a compiled function or class, or its number from 1")
+
+
 def read_env(node: Node, problems: Problems) -> dict[str, str]:
     env = {}
     for name, item in node.mapping("env", "a mapping from variable names to text").items():

@@ -3,6 +3,9 @@
 Copy STORE to a machine that has no compiler, and name it there in AOT_TEST_STORE.
 """
 
+import json
+import runpy
+import subprocess
 import sys
 from pathlib import Path
 
@@ -10,6 +13,7 @@ import aot
 
 HERE = Path(__file__).resolve().parent
 EXAMPLES = HERE.parent.parent / "manifests"
+LIBRARIES = HERE.parent.parent / "examples" / "libraries"
 
 # Each folder in manifests/ here is a release, tagged with the folder's name.
 RELEASES = {
@@ -17,12 +21,26 @@ RELEASES = {
     "blackwell-only": {"paths": EXAMPLES / "rmsnorm.yaml", "arch": "sm_100a"},
     **{folder.name: {"paths": folder} for folder in sorted(HERE.glob("manifests/*/"))},
 }
+# These need QuACK and FlashAttention, so another environment builds them, and only when named.
+LIBRARY_RELEASES = {"libraries": [LIBRARIES]}
+
+
+def library_python():
+    """A Python that has the packages of examples/libraries."""
+    lines = (LIBRARIES / "requirements.txt").read_text().splitlines()
+    peer_python = runpy.run_path(str(HERE.parent / "peer_env.py"))["peer_python"]
+    return peer_python(*(line for line in lines if line[0] != "#"), dependencies=False)
 
 
 def build(store, tag):
-    return aot.build.build(store=store, tag=tag, progress=True, **RELEASES[tag])
+    """Returns the release's digest."""
+    if tag in RELEASES:
+        return aot.build.build(store=store, tag=tag, progress=True, **RELEASES[tag]).release
+    command = [library_python(), "-m", "aot", "build", *LIBRARY_RELEASES[tag], "--arch", "sm_90a"]
+    command += ["--store", store, "--tag", tag, "--json"]
+    return json.loads(subprocess.check_output(command))["release"]
 
 
 if __name__ == "__main__":
     for name in sys.argv[2:] or RELEASES:
-        print(name, build(sys.argv[1], name).release)
+        print(name, build(sys.argv[1], name))

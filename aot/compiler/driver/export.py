@@ -1,5 +1,6 @@
 """Compiling one variant with the DSL, and writing its object file."""
 
+import functools
 import inspect
 import platform
 from collections.abc import Callable, Iterable
@@ -12,6 +13,7 @@ from cutlass.cute import runtime
 
 from aot import conditions
 from aot.compiler.driver.binding import Binder, Refusal, dsl_type, parameters
+from aot.compiler.driver.capture import Replay, capture
 from aot.recipe import Recipe
 from aot.spec import Scalar, Signature, Tensor, Variant
 
@@ -29,6 +31,8 @@ def compile_recipe(recipe: Recipe, path: Path) -> list[str]:
         kernel = binder.call(function, what, {"signature": variant.signature})
         export(kernel, kernel.exported, variant.arch, recipe.symbol, path)
         return _unbound(variant, binder)
+    if variant.kind == "capture":
+        return _compile_capture(recipe, function, binder, path)
     if variant.kind == "factory" or inspect.isclass(function):
         function = binder.call(function, what, {})
         what = f"what {what} returns" if variant.kind == "factory" else f"{what}.__call__"
@@ -45,13 +49,28 @@ def compile_recipe(recipe: Recipe, path: Path) -> list[str]:
         binder.call(function, what, dict(zip([*names, "stream"], args, strict=True)))
 
     launches = export(body, variant.signature, variant.arch, recipe.symbol, path)
+    return _review(variant, binder, what, launches, "stream" in taken)
+
+
+def _compile_capture(recipe: Recipe, adapter: Any, binder: Binder, path: Path) -> list[str]:
+    variant, signature = recipe.variant, recipe.variant.signature
+    captured = capture(adapter, variant.entry.name, binder, variant.arch)
+    names = [arg.name for arg in signature.args]
+    fakes = dict(zip(names, _fakes(signature, variant.arch), strict=True))
+    replay = Replay(captured, variant, fakes, binder)
+    launches = export(replay, signature, variant.arch, recipe.symbol, path, captured.options)
+    return replay.warnings + _review(variant, binder, captured.name, launches, bool(replay.streams))
+
+
+def _review(variant: Variant, binder: Binder, what: str, launches: bool, stream: bool) -> list[str]:
+    """Warnings about a function that has compiled. `stream`: it takes one."""
     if launches and variant.arch == "host":
         raise Refusal(f"{what} launches a GPU kernel, so it cannot run on host. Remove that arch.")
 
     warnings = []
     if variant.arch != "host" and not launches:
         warnings.append(f"{what} launches no GPU kernel. Call .launch(...) on a @cute.kernel.")
-    if launches and "stream" not in taken:
+    if launches and not stream:
         warnings.append(
             f"{what} has no parameter `stream`, so it ignores the caller's stream. "
             "Add one, and pass it to launch()."
@@ -66,14 +85,17 @@ def _unbound(variant: Variant, binder: Binder) -> list[str]:
 
 
 def export(
-    body: Callable[..., None], signature: Signature, arch: str, symbol: str, path: Path
+    body: Callable[..., None],
+    signature: Signature,
+    arch: str,
+    symbol: str,
+    path: Path,
+    options: str | tuple[Any, ...] = "",
 ) -> bool:
     """Compile `body(*args, stream)`, and return whether it launches on a GPU."""
     fakes = list(_fakes(signature, arch))
-    options = "--enable-tvm-ffi"
     if arch != "host":
         fakes.append(runtime.make_fake_stream(use_tvm_ffi_env_stream=True))
-        options += f" --gpu-arch {arch}"
 
     # The DSL takes an export's parameters from its function's own. With this function in front
     # they are exactly the manifest's, in its order, and all else stays a Python value.
@@ -83,11 +105,20 @@ def export(
     launch = cute.jit(preprocess=False)(scope["launch"])
 
     # Nothing runs here, so generating code for this process would be wasted time.
-    compiled = cute.compile(launch, *fakes, options=options, no_jit_engine=True)
+    compiled = _compiler(options, arch)(launch, *fakes, no_jit_engine=True)
     compiled.export_to_c(
         str(path), function_name=symbol, export_only_tvm_ffi_symbols=True, host_cpu=_BASELINE_CPU
     )
     return bool(compiled.has_gpu_module)
+
+
+def _compiler(options: str | tuple[Any, ...], arch: str) -> Any:
+    """`cute.compile` with a library's options, in either of their forms, and then ours."""
+    if isinstance(options, str):
+        target = "" if arch == "host" else f" --gpu-arch {arch}"
+        return functools.partial(cute.compile, options=f"{options} --enable-tvm-ffi{target}")
+    targets = () if arch == "host" else (cute.GPUArch(arch),)
+    return cute.compile[(*options, cute.EnableTVMFFI, *targets)]
 
 
 def _fakes(signature: Signature, arch: str) -> Iterable[Any]:

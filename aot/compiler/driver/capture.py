@@ -1,0 +1,154 @@
+"""Catching the compile that a library asks for, and making it again with the manifest's args."""
+
+import inspect
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+from cutlass.base_dsl import compiler
+
+from aot.compiler.driver import captured_args
+from aot.compiler.driver.binding import Binder, Refusal
+from aot.spec import PICK, Variant
+
+# Keywords of `cute.compile` that say what to do with its result.
+_HANDLING = ("no_cache", "no_jit_engine", "compile_only")
+
+
+@dataclass(frozen=True)
+class Captured:
+    """One call of `cute.compile`."""
+
+    function: Callable[..., Any]
+    args: tuple[Any, ...]
+    keywords: dict[str, Any]
+    options: str | tuple[Any, ...]  # its text, or what `cute.compile[...]` was given
+
+    @property
+    def name(self) -> str:
+        """The function's name, or its class's if it is `__call__`."""
+        name = getattr(self.function, "__name__", "__call__")
+        owner = getattr(self.function, "__self__", self.function)
+        return type(owner).__name__ if name == "__call__" else name
+
+    @property
+    def arch(self) -> str:
+        """The architecture that the library named, if it did."""
+        if isinstance(self.options, str):
+            return str(compiler._parse_compile_options_from_str(self.options).gpu_arch)
+        return str(compiler.CompileOptions(self.options).gpu_arch)
+
+
+class _Uncompiled:
+    """What the library gets back. It may launch this, to no effect."""
+
+    def __call__(self, *args: Any, **keywords: Any) -> None:
+        pass
+
+    def __getattr__(self, name: str) -> Any:
+        raise AttributeError(
+            f"a captured compile can only be called, and the library asked for its {name!r}. "
+            "If that is for a disk cache, turn the cache off in `env`."
+        )
+
+
+def capture(adapter: Callable[..., Any], what: str, binder: Binder, arch: str) -> Captured:
+    with _intercepting() as seen:
+        binder.call(adapter, what, {})
+    binder.used.add(PICK)
+    chosen = _choose(seen, binder.values.get(PICK), what)
+    if chosen.arch not in ("", arch):
+        raise Refusal(
+            f"{chosen.name} was compiled for {chosen.arch}, and this variant is for {arch}. "
+            "Tell the library its target, through `env` or the parameter `arch`."
+        )
+    return chosen
+
+
+@contextmanager
+def _intercepting() -> Iterator[list[Captured]]:
+    seen = []
+
+    def record(self: Any, function: Any, /, *args: Any, **keywords: Any) -> _Uncompiled:
+        options = keywords.pop("options", None)
+        if not (options and isinstance(options, str)):
+            options = tuple(self._compile_options.options.values())
+        kept = {name: value for name, value in keywords.items() if name not in _HANDLING}
+        seen.append(Captured(function, args, kept, options))
+        return _Uncompiled()
+
+    # On the class, as a library may have kept `cute.compile` under a name of its own.
+    original, compiler.CompileCallable._compile = compiler.CompileCallable._compile, record
+    try:
+        yield seen
+    finally:
+        compiler.CompileCallable._compile = original
+
+
+def _choose(seen: Sequence[Captured], pick: str | int | None, what: str) -> Captured:
+    if not seen:
+        raise Refusal(
+            f"{what} returned, and nothing had called cute.compile. If the library has a cache "
+            "of its own, turn that off in `env`. For a jit function, use `entry` or `factory`."
+        )
+    matches = [one for place, one in enumerate(seen, 1) if pick in (None, place, one.name)]
+    if len(matches) == 1:
+        return matches[0]
+    listed = ", ".join(f"{place}. {one.name}" for place, one in enumerate(seen, 1))
+    if pick is None:
+        advice = f"Choose one by its name or number, as in `pick: {seen[-1].name}`."
+    else:
+        advice = f"`pick: {pick}` matches {len(matches) or 'none'} of them. Give its number."
+    raise Refusal(f"{what} compiled these: {listed}. {advice}")
+
+
+class Replay:
+    """The captured call, with the manifest's args and the caller's stream put in."""
+
+    def __init__(
+        self, captured: Captured, variant: Variant, fakes: Mapping[str, Any], binder: Binder
+    ) -> None:
+        self._function, self._names = captured.function, list(fakes)
+        what, signature = captured.name, _signature(captured.function)
+        try:
+            self._call = signature.bind(*captured.args, **captured.keywords)
+        except TypeError as error:
+            raise Refusal(f"{what} does not take what cute.compile was given: {error}.") from None
+        self._call.apply_defaults()
+        given = self._call.arguments
+        kinds = {
+            name: captured_args.scalar_type(value, signature.parameters[name].annotation)
+            for name, value in given.items()
+        }
+        captured_args.check(what, variant.signature, fakes, given, kinds)
+        self.streams = [name for name, value in given.items() if captured_args.is_stream(value)]
+        self._fixed = {name: kind for name, kind in kinds.items() if kind and name not in fakes}
+        self.warnings = []
+        for name in self._fixed:
+            if name not in binder.values:
+                # Libraries compile with a placeholder, such as an epsilon of zero.
+                value = getattr(given[name], "value", given[name])
+                self.warnings.append(
+                    f"{what} takes {name!r} at run time, and it is now fixed at {value}. "
+                    "Add it to args, or give its value in params."
+                )
+            elif name not in binder.used:
+                binder.used.add(name)
+                given[name] = binder.values[name]
+
+    def __call__(self, *args: Any) -> None:
+        *passed, stream = args
+        given = self._call.arguments
+        # Only the outermost jit function turns Python's numbers into the DSL's.
+        given.update({name: kind(given[name]) for name, kind in self._fixed.items()})
+        given.update(zip(self._names, passed, strict=True))
+        given.update(dict.fromkeys(self.streams, stream))
+        self._function(*self._call.args, **self._call.kwargs)
+
+
+def _signature(function: Callable[..., Any]) -> inspect.Signature:
+    try:
+        return inspect.signature(function, eval_str=True)
+    except NameError:  # an annotation that only a type checker can resolve
+        return inspect.signature(function)

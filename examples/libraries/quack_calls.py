@@ -1,0 +1,23 @@
+"""Calls of QuACK's forward functions, each of which compiles one kernel."""
+
+import torch
+from quack.cross_entropy import cross_entropy_fwd
+from quack.rmsnorm import rmsnorm_fwd
+from quack.softmax import softmax_fwd
+
+
+def sample(dtype, *shape):
+    """A tensor on the CPU, for its dtype and shape: the captured kernel is never launched."""
+    return torch.empty(shape, dtype=getattr(torch, dtype.__name__.lower()))
+
+
+def rmsnorm(dtype, hidden):
+    rmsnorm_fwd(sample(dtype, 1, hidden), sample(dtype, hidden))
+
+
+def softmax(dtype, columns):
+    softmax_fwd(sample(dtype, 1, columns))
+
+
+def cross_entropy(dtype, classes):
+    cross_entropy_fwd(sample(dtype, 1, classes), torch.zeros(1, dtype=torch.int64))
