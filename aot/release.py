@@ -32,6 +32,9 @@ class Kernel:
     # Which axis decides a part of the signature, such as "x.shape[1]": "hidden".
     origins: dict[str, str]
     libraries: dict[str, Library]
+    # Each distinct [labels, signature] of its variants. It stays JSON text, as it grows with the
+    # matrix and only the frameworks' operators read it.
+    signatures: str
 
 
 @dataclass(frozen=True)

@@ -60,4 +60,11 @@ def test_nothing_imports_the_command_line_or_the_worker():
 
 def test_the_toolchains_fingerprint_covers_all_that_the_driver_imports():
     covered = rooms(*(part.partition("/")[0].removesuffix(".py") for part in DRIVER))
-    assert imported(*DRIVER, eagerly=True) - {"cutlass"} <= covered
+    # `cuda` is there for the DSL's stream type, by which a capture recognises a stream.
+    assert imported(*DRIVER, eagerly=True) - {"cutlass", "cuda"} <= covered
+
+
+def test_only_its_own_adapter_imports_a_framework():
+    assert {"torch", "jax"} <= imported("torch.py", "jax.py")
+    others = imported(*everything_but("torch.py", "jax.py"), eagerly=True)
+    assert not {"torch", "jax", "jax_tvm_ffi", "aot.torch", "aot.jax"} & others

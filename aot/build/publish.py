@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from aot.build.plan import PlannedLibrary
-from aot.digests import digest
+from aot.digests import canonical, digest
 from aot.errors import BuildError
 from aot.provenance import encode_recipes
 from aot.release import Index, Kernel, Library, Platform
@@ -41,8 +41,10 @@ def publish(
         for snapshot in {id(v.snapshot): v.snapshot for v in library.variants}.values():
             blobs |= {("sources", name): data for name, data in snapshot.contents.items()}
         name, size, glibc = linked[library.job.key]
-        kernel = kernels.setdefault(library.manifest.kernel, _kernel(library))
-        kernel.libraries[library.arch] = Library(
+        kernel = library.manifest.kernel
+        if kernel not in kernels:
+            kernels[kernel] = _kernel([lib for lib in libraries if lib.manifest.kernel == kernel])
+        kernels[kernel].libraries[library.arch] = Library(
             name, size, len(library.variants), digest(recipes), glibc
         )
     index = Index(platform, kernels).encode()
@@ -61,8 +63,10 @@ def publish(
     return release
 
 
-def _kernel(library: PlannedLibrary) -> Kernel:
-    manifest, signature = library.manifest, library.variants[0].point.variant.signature
+def _kernel(libraries: Sequence[PlannedLibrary]) -> Kernel:
+    points = [variant.point for library in libraries for variant in library.variants]
+    manifest, signature = libraries[0].manifest, points[0].variant.signature
+    forms = (canonical([list(p.labels.items()), p.variant.signature.to_json()]) for p in points)
     return Kernel(
         name=manifest.kernel,
         manifest=manifest.path.name,
@@ -72,4 +76,5 @@ def _kernel(library: PlannedLibrary) -> Kernel:
         selectors=manifest.selectors,
         origins=manifest.origins,
         libraries={},
+        signatures=f"[{b','.join(dict.fromkeys(forms)).decode()}]",
     )

@@ -6,7 +6,7 @@ the first call for a device or architecture, and then lengthens the chain, or a 
 
 import ctypes
 import functools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -33,10 +33,10 @@ class Launcher(functools.partial[None]):
     runs no Python code.
     """
 
-    name: str
+    route: "Route"
 
     def __repr__(self) -> str:
-        return f"<aot kernel {self.name}>"
+        return f"<aot kernel {self.route.kernel.name}>"
 
 
 @dataclass(frozen=True)
@@ -58,7 +58,7 @@ class Route:
         chosen: dict[str, Label],
         load: Callable[[Kernel, str], Native],
     ) -> None:
-        self.kernel, self._release, self._chosen, self._load = kernel, release, chosen, load
+        self.kernel, self.release, self.chosen, self._load = kernel, release, chosen, load
         self.misses = 0
         self._links: list[_Link] = []
         self._outputs = {kernel.args.index(name): name for name in kernel.outputs}
@@ -68,10 +68,20 @@ class Route:
         # Another thread may still be inside a chain that has been replaced.
         self._retired: list[Any] = []
         self.launcher = Launcher(self._first_call)
-        self.launcher.name = kernel.name
+        self.launcher.route = self
 
     def launches(self) -> Iterator[tuple[str, Native, Sequence[int]]]:
         return ((link.arch, link.native, link.launches[:]) for link in list(self._links))
+
+    def native_function(self, devices: Iterable[Device]) -> Any:
+        """A tvm-ffi function that serves `devices` in C, for a caller that sets the stream."""
+        with lock(self):
+            for device in devices:
+                archs = runnable(_chip_of(device), self.kernel.libraries)
+                while self._extend(device, archs):
+                    pass
+            chain = self._make_chain(direct=False)
+        return tvm_ffi().convert(chain)
 
     def _first_call(self, *args: Any) -> None:
         with lock(self):
@@ -82,9 +92,9 @@ class Route:
     def _adapted_call(self, *args: Any) -> None:
         frameworks.call(self._chain, args, self._outputs)
 
-    def _rebind(self, *, direct: bool) -> None:
+    def _make_chain(self, *, direct: bool) -> Any:
         ffi = tvm_ffi()
-        group = group_of(self.kernel.selectors, self._chosen)
+        group = group_of(self.kernel.selectors, self.chosen)
         chain = ffi.convert(functools.partial(self._handle, len(self._links)))
         for link in reversed(self._links):
             chain = link.native.bind(
@@ -97,11 +107,13 @@ class Route:
                 if direct and link.device is not None
                 else None,
             )
+        # With no library yet, no dispatcher is there to raise the error that the handler returns.
+        return chain if self._links else functools.partial(_raising, chain)
+
+    def _rebind(self, *, direct: bool) -> None:
+        chain = self._make_chain(direct=direct)
         self._retired += chain, self.launcher.func
         self._chain, self._direct = chain, direct
-        # With no library yet, no dispatcher is there to raise the error that the handler returns.
-        if not self._links:
-            self._chain = functools.partial(_raising, chain)
         target = self._chain if direct else self._adapted_call
         self.launcher.__setstate__((target, (), {}, vars(self.launcher)))  # type: ignore[attr-defined]
 
@@ -116,11 +128,12 @@ class Route:
         """Serve a call that a chain of `length` links did not."""
         try:
             device = self._device_of(args)
-            chip = 0 if device is None else cuda.chip_of(device)
+            chip = _chip_of(device)
             archs = runnable(chip, self.kernel.libraries)
             with lock(self):
                 if len(self._links) == length and not self._extend(device, archs):
                     raise self._miss(chip, device, args)
+                self._rebind(direct=bool(self._direct))
         except AotError as error:
             if isinstance(error, NoVariantError):
                 with lock(self):
@@ -141,20 +154,19 @@ class Route:
         native = self._load(self.kernel, arch)
         count = self.kernel.libraries[arch].variants
         allowed = None
-        if self._chosen.keys() - set(self.kernel.selectors):
-            flags = (self._is_chosen(member.labels) for member in native.description.members)
+        if self.chosen.keys() - set(self.kernel.selectors):
+            flags = (self.is_chosen(member.labels) for member in native.description.members)
             allowed = (ctypes.c_uint8 * count)(*flags)
         self._links.append(_Link(device, arch, native, (ctypes.c_uint64 * count)(), allowed))
-        self._rebind(direct=bool(self._direct))
         return True
 
-    def _is_chosen(self, labels: dict[str, Label]) -> bool:
-        return all(spell(labels[axis]) == spell(label) for axis, label in self._chosen.items())
+    def is_chosen(self, labels: dict[str, Label]) -> bool:
+        return all(spell(labels[axis]) == spell(label) for axis, label in self.chosen.items())
 
-    def _headline(self, place: str = "") -> str:
-        chosen = f" with {spell_point(self._chosen)}" if self._chosen else ""
+    def headline(self, place: str = "") -> str:
+        chosen = f" with {spell_point(self.chosen)}" if self.chosen else ""
         return (
-            f"no variant of {self.kernel.name!r}{chosen} in release {self._release[:8]} "
+            f"no variant of {self.kernel.name!r}{chosen} in release {self.release[:8]} "
             f"accepts this call{place}"
         )
 
@@ -169,30 +181,30 @@ class Route:
                 kind, ordinal = arg.__dlpack_device__()
                 if kind not in _HOST_TYPES + _CUDA_TYPES:
                     problem = f"{name} is on the device {arg.device}, and not on a CPU or CUDA one"
-                    raise NoVariantError(f"{self._headline()}\n  {problem}")
+                    raise NoVariantError(f"{self.headline()}\n  {problem}")
                 devices[name] = ordinal if kind in _CUDA_TYPES else None
         if not devices:
             problem = f"no argument is a DLPack tensor. It takes: {', '.join(self.kernel.args)}"
-            raise NoVariantError(f"{self._headline()}\n  {problem}")
+            raise NoVariantError(f"{self.headline()}\n  {problem}")
         if len(set(devices.values())) > 1:
             places = (
                 f"{n} is on {'cpu' if d is None else f'cuda:{d}'}" for n, d in devices.items()
             )
             problem = f"{', '.join(places)}. Move them to one device"
-            raise NoVariantError(f"{self._headline()}\n  {problem}")
+            raise NoVariantError(f"{self.headline()}\n  {problem}")
         return next(iter(devices.values()))
 
     def _miss(self, chip: int, device: Device, args: Sequence[Any]) -> NoVariantError:
         from aot.runtime.miss import Given, describe_nearest
 
         kernel = self.kernel
-        lines = [self._headline(f" on {chip_name(chip)}")]
+        lines = [self.headline(f" on {chip_name(chip)}")]
         links = [link for link in self._links if link.device == device]
         members = [
             member
             for link in links
             for member in link.native.description.members
-            if self._is_chosen(member.labels)
+            if self.is_chosen(member.labels)
         ]
         if members:
             given = [Given.of(arg) if isinstance(arg, tvm_ffi().Tensor) else arg for arg in args]
@@ -210,6 +222,10 @@ class Route:
             if device is None or HOST in kernel.libraries:
                 lines[-1] += ", or move the tensors"
         return NoVariantError("\n".join(lines))
+
+
+def _chip_of(device: Device) -> int:
+    return 0 if device is None else cuda.chip_of(device)
 
 
 def _raising(handler: Callable[..., Any], *args: Any) -> None:

@@ -1,0 +1,155 @@
+"""Kernels as JAX functions, through the `jax-tvm-ffi` bridge.
+
+    rmsnorm = aot.jax.functional(kernels["rmsnorm"])
+    y = jax.jit(lambda x, w: rmsnorm(x, w, 1e-6))(x, w)
+
+The bridge is a package of its own: `pip install jax-tvm-ffi`.
+"""
+
+import itertools
+import numbers
+from collections import Counter
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+
+from aot.errors import CompatibilityError, NoVariantError, UsageError
+from aot.runtime.ffi import tvm_ffi
+from aot.runtime.interface import Interface, Parameter, route_of
+from aot.runtime.kernel import Device, Route
+from aot.runtime.locks import lock
+from aot.runtime.miss import Given, describe_nearest, mismatches
+from aot.spec import Signature
+
+__all__ = ["functional"]
+
+_ATTRIBUTE_TYPES = {"float": np.float64, "int": np.int64, "bool": np.bool_}
+
+_functions: dict[Route, Callable[..., Any]] = {}
+_registered: Counter[str] = Counter()
+
+
+def functional(kernel: Callable[..., None]) -> Callable[..., Any]:
+    """A function that takes all but the `out` arguments, and returns those: one, or a tuple.
+
+    Scalars are part of the compiled program, so under `jax.jit` they must be static. This
+    fetches and loads the kernel's libraries for the local devices.
+    """
+    route = route_of(kernel)
+    with lock(__name__):
+        if route not in _functions:
+            _functions[route] = _define(Interface(route, _is_reachable))
+        return _functions[route]
+
+
+def _is_reachable(signature: Signature) -> bool:
+    """The bridge calls every array row-major, and JAX has no dtype for a pair of FP4 values."""
+    return all(
+        tensor.layout in ("row", "strided") and tensor.dtype != "float4_e2m1fnx2"
+        for tensor in signature.tensors
+    )
+
+
+def _define(interface: Interface) -> Callable[..., Any]:
+    route = interface.route
+    if not interface.members:
+        raise UsageError(
+            f"JAX passes only row-major arrays, and FP4 only as uint8. No variant of "
+            f"{route.kernel.name!r} takes those. Add one to {route.kernel.manifest}."
+        )
+    parameters = interface.parameters()
+    interface.check_inputs_decide_outputs()
+    taken = [parameter for parameter in parameters if parameter.kind != "output"]
+    # A release that is opened twice keeps two sets of counts, so each needs its own target.
+    _registered[interface.identity] += 1
+    target = f"aot_{interface.identity}_{_registered[interface.identity]}"
+    _register(target, route, parameters)
+
+    def call(*args: Any) -> Any:
+        if len(args) != len(taken):
+            names = ", ".join(parameter.name for parameter in taken)
+            raise UsageError(f"{route.kernel.name!r} takes {names}, and got {len(args)} arguments.")
+        pairs = list(zip(taken, args, strict=True))
+        arrays = {p.name: jax.numpy.asarray(arg) for p, arg in pairs if p.kind == "input"}
+        scalars = {p.name: _scalar(p, arg) for p, arg in pairs if p.kind != "input"}
+        inputs = {name: _given(array.dtype.name, array.shape) for name, array in arrays.items()}
+        outputs = interface.outputs(list(inputs.values()))
+        written = (_given(output.dtype, output.shape) for output in outputs)
+        known = inputs | scalars
+        _check(interface, [known[p.name] if p in taken else next(written) for p in parameters])
+
+        types = [jax.ShapeDtypeStruct(o.shape, jax.numpy.dtype(o.dtype)) for o in outputs]
+        attributes = {
+            f"scalar_{p.name}": _ATTRIBUTE_TYPES[p.kind](scalars[p.name])
+            for p in taken
+            if p.name in scalars
+        }
+        function = jax.ffi.ffi_call(target, types, vmap_method="sequential")
+        results = function(*arrays.values(), **attributes)
+        return results[0] if len(results) == 1 else tuple(results)
+
+    call.__name__ = call.__qualname__ = route.kernel.name
+    return call
+
+
+def _register(target: str, route: Route, parameters: Sequence[Parameter]) -> None:
+    tvm_ffi()  # before the bridge, whose import of it would bring in torch
+    try:
+        import jax_tvm_ffi
+    except ImportError as error:
+        raise CompatibilityError(
+            f"aot.jax needs the bridge ({error}). Run `pip install jax-tvm-ffi`."
+        ) from None
+    gpus = [device.local_hardware_id for device in jax.local_devices() if device.platform == "gpu"]
+    platforms: dict[str, list[Device]] = {"cpu": [None], "gpu": gpus}
+
+    # The bridge passes all inputs together and all outputs together, with scalars around them.
+    places = [
+        {"input": "args", "output": "rets"}.get(parameter.kind, f"attrs.scalar_{parameter.name}")
+        for parameter in parameters
+    ]
+    groups = list(dict.fromkeys(places))
+    in_order = groups == [place for place, _ in itertools.groupby(places)]
+    passed = sorted(range(len(places)), key=lambda position: groups.index(places[position]))
+    for platform, devices in platforms.items():
+        if devices:
+            function = route.native_function(devices)
+            if not in_order:
+                function = _reordered(function, [passed.index(i) for i in range(len(passed))])
+            jax_tvm_ffi.register_ffi_target(
+                target, function, groups, platform, allow_cuda_graph=True
+            )
+
+
+def _reordered(function: Any, positions: Sequence[int]) -> Any:
+    return tvm_ffi().convert(lambda *args: function(*(args[i] for i in positions)))
+
+
+def _scalar(parameter: Parameter, value: Any) -> Any:
+    if isinstance(value, jax.Array):
+        raise UsageError(
+            f"{parameter.name} must be a Python number, as it is fixed when JAX compiles. "
+            "Close over it, or list it in static_argnums."
+        )
+    if isinstance(value, bool | np.bool_):
+        return bool(value)
+    if isinstance(value, numbers.Integral):
+        return int(value)
+    return float(value) if isinstance(value, numbers.Real) else value
+
+
+def _given(dtype: str, shape: Sequence[int]) -> Given:
+    unplaced = Given(dtype, tuple(shape), (), 0)
+    return Given(dtype, tuple(shape), unplaced.dense(range(len(shape))[::-1]), 0)
+
+
+def _check(interface: Interface, args: Sequence[Any]) -> None:
+    """Report a miss while tracing. Later, XLA would turn it into an error of its own."""
+    route = interface.route
+    if all(mismatches(member.signature, args) for member in interface.members):
+        with lock(route):
+            route.misses += 1
+        lines = describe_nearest(route.kernel, interface.members, args)
+        raise NoVariantError("\n".join([route.headline(), *lines]))

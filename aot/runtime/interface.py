@@ -1,0 +1,260 @@
+"""A kernel as a framework's operator sees it: its parameters, and the outputs of a call.
+
+Sizes may be a tracer's symbols. Each comparison of one costs the traced program a guard, so
+strides and `require` are looked at only where they decide the outputs.
+"""
+
+import json
+import operator
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from aot import conditions
+from aot.conditions import Term
+from aot.description import Member
+from aot.digests import canonical, digest
+from aot.dtypes import DTYPES
+from aot.errors import NoVariantError, UsageError
+from aot.labels import spell
+from aot.runtime.kernel import Launcher, Route
+from aot.runtime.miss import Given
+from aot.spec import Scalar, Signature, Tensor
+
+_OPERATORS: dict[str, Callable[[Any, Any], Any]] = {
+    "+": operator.add,
+    "-": operator.sub,
+    "*": operator.mul,
+    "//": operator.floordiv,
+    "%": operator.mod,
+    "==": operator.eq,
+    "!=": operator.ne,
+    "<": operator.lt,
+    "<=": operator.le,
+    ">": operator.gt,
+    ">=": operator.ge,
+}
+
+
+class Parameter(NamedTuple):
+    name: str
+    kind: str  # "input" or "output" for a tensor, else "float", "int" or "bool"
+
+
+class Output(NamedTuple):
+    dtype: str
+    shape: tuple[Any, ...]
+    order: tuple[int, ...]  # each dimension's stride rank
+
+
+def route_of(kernel: object) -> Route:
+    if not isinstance(kernel, Launcher):
+        raise UsageError(
+            f"expected a kernel of an open release, and got {kernel!r}. "
+            'Pass kernels["name"] or kernels.get("name", ...).'
+        )
+    return kernel.route
+
+
+class Interface:
+    """What the variants of a route have in common. `usable` leaves some of them out."""
+
+    def __init__(self, route: Route, usable: Callable[[Signature], bool] = bool) -> None:
+        self.route, self._name = route, route.kernel.name
+        self.members = [
+            Member(dict(labels), 0, "", Signature.from_json(signature))
+            for labels, signature in json.loads(route.kernel.signatures)
+            if route.is_chosen(dict(labels))
+        ]
+        if not self.members:
+            raise NoVariantError(f"{route.headline()}\n  {route.kernel.manifest} excludes them all")
+        self.members = [member for member in self.members if usable(member.signature)]
+        self.members.sort(key=lambda member: member.signature.specificity, reverse=True)
+
+    @property
+    def identity(self) -> str:
+        """A name that differs whenever the code may, as compilers cache their work by it."""
+        chosen = digest(canonical([self.route.release, list(self.route.chosen.items())]))
+        return f"{re.sub('[.-]', '_', self._name)}_{chosen[:12]}"
+
+    def parameters(self) -> list[Parameter]:
+        found = [list(map(_parameter, member.signature.args)) for member in self.members]
+        for member, parameters in zip(self.members, found, strict=True):
+            if parameters != found[0]:
+                raise self._ambiguous("take different arguments", self.members[0], member)
+        if not any(parameter.kind == "output" for parameter in found[0]):
+            raise UsageError(
+                f"{self._name!r} declares no output, so a compiler would drop the call. "
+                f"Add `out: true` to what it writes in {self.route.kernel.manifest}."
+            )
+        return found[0]
+
+    def check_inputs_decide_outputs(self) -> None:
+        for signature in (member.signature for member in self.members):
+            inputs = [tensor for tensor in signature.tensors if not tensor.out]
+            if not inputs:
+                raise UsageError(
+                    f"{self._name!r} has no input tensor to take the outputs' device from, "
+                    "so they cannot be allocated. Use a form that takes the outputs."
+                )
+            given = {size for tensor in inputs for size in tensor.shape if isinstance(size, str)}
+            known = given | {name for name, _ in _derivations(signature, given)}
+            if missing := [name for name in signature.dimensions if name not in known]:
+                raise UsageError(
+                    f"the inputs of {self._name!r} do not decide the dimension {missing[0]}, so "
+                    f"its outputs cannot be allocated. Add `{missing[0]} == ...` to require in "
+                    f"{self.route.kernel.manifest}, or use a form that takes the outputs."
+                )
+
+    def outputs(self, inputs: Sequence[Given]) -> list[Output]:
+        """What a call with these input tensors writes.
+
+        If no variant accepts them, these are the outputs of the variant that the caller meant,
+        so that the launch reports the miss and how to build it.
+        """
+        ranks = [len(given.shape) for given in inputs]
+        members = [m for m in self.members if [len(t.shape) for t in _inputs(m)] == ranks]
+        if not members:
+            shapes = (f"{t.name} {spell(t.shape)}" for t in _inputs(self.members[0]))
+            raise NoVariantError(
+                f"{self.route.headline()}\n  the inputs have ranks {spell(ranks)}, "
+                f"and it takes {', '.join(shapes)}"
+            )
+        found = [(m, self._outputs(m, inputs)) for m in members if _fits(m, inputs)]
+        if not found:
+            nearest = max(members, key=lambda member: _likeness(member, inputs))
+            return self._outputs(nearest, inputs)
+        if any(outputs != found[0][1] for _, outputs in found):
+            found = [item for item in found if _fits_fully(item[0], inputs)] or found[:1]
+        first, chosen = found[0]
+        for member, outputs in found:
+            # Where only the layouts differ, either gives the caller the same values.
+            if [o[:2] for o in outputs] != [o[:2] for o in chosen]:
+                raise self._ambiguous("make different outputs of these inputs", first, member)
+        return chosen
+
+    def _outputs(self, member: Member, inputs: Sequence[Given]) -> list[Output]:
+        origins, sizes = self.route.kernel.origins, _sizes(member, inputs)
+        # What an axis stands for in this call, which for a miss is not the variant's value.
+        actual: dict[tuple[str | None, int | str], Any] = {}
+        for tensor, given in zip(_inputs(member), inputs, strict=True):
+            for (field, value), seen in zip(_fields(tensor), _values(given), strict=True):
+                if field in origins and value not in sizes:
+                    actual[origins[field], value] = seen
+
+        def output(tensor: Tensor) -> Output:
+            dtype, *shape = (actual.get((origins.get(f), v), v) for f, v in _fields(tensor))
+            order = tensor.order or tuple(reversed(range(len(shape))))
+            shape = [sizes[size] if isinstance(size, str) else size for size in shape]
+            return Output(dtype, tuple(shape), order)
+
+        return [output(tensor) for tensor in member.signature.tensors if tensor.out]
+
+    def _ambiguous(self, how: str, one: Member, other: Member) -> UsageError:
+        axes = [axis for axis, label in one.labels.items() if label != other.labels[axis]]
+        example = ", ".join(f"{axis}={one.labels[axis]!r}" for axis in axes)
+        return UsageError(
+            f"variants of {self._name!r} {how}. "
+            f"Choose, as in kernels.get({self._name!r}, {example})"
+        )
+
+
+def _parameter(arg: Tensor | Scalar) -> Parameter:
+    if isinstance(arg, Tensor):
+        return Parameter(arg.name, "output" if arg.out else "input")
+    if arg.dtype == "bool":
+        return Parameter(arg.name, "bool")
+    return Parameter(arg.name, "int" if DTYPES[arg.dtype].is_integer else "float")
+
+
+def _inputs(member: Member) -> list[Tensor]:
+    return [tensor for tensor in member.signature.tensors if not tensor.out]
+
+
+def _fields(tensor: Tensor) -> list[tuple[str, int | str]]:
+    shape = ((f"{tensor.name}.shape[{axis}]", size) for axis, size in enumerate(tensor.shape))
+    return [(f"{tensor.name}.dtype", tensor.dtype), *shape]
+
+
+def _values(given: Given) -> list[Any]:
+    return [given.dtype, *given.shape]
+
+
+def _matches(member: Member, inputs: Sequence[Given]) -> Iterator[bool]:
+    """Whether each dtype, and then each fixed size, is the call's. Lazy, to spare guards."""
+    pairs = list(zip(_inputs(member), inputs, strict=True))
+    yield from (tensor.dtype == given.dtype for tensor, given in pairs)
+    for tensor, given in pairs:
+        sizes = zip(tensor.shape, given.shape, strict=True)
+        yield from (bool(size == seen) for size, seen in sizes if isinstance(size, int))
+
+
+def _fits(member: Member, inputs: Sequence[Given]) -> bool:
+    return all(_matches(member, inputs))
+
+
+def _likeness(member: Member, inputs: Sequence[Given]) -> int:
+    return -sum(not match for match in _matches(member, inputs))
+
+
+def _fits_fully(member: Member, inputs: Sequence[Given]) -> bool:
+    sizes = _sizes(member, inputs)
+    pairs = zip(_inputs(member), inputs, strict=True)
+    return all(given.has_order(tensor.order) for tensor, given in pairs) and all(
+        _evaluate(term, sizes) for term in member.signature.require
+    )
+
+
+def _sizes(member: Member, inputs: Sequence[Given]) -> dict[str, Any]:
+    sizes: dict[str, Any] = {}
+    for tensor, given in zip(_inputs(member), inputs, strict=True):
+        for size, seen in zip(tensor.shape, given.shape, strict=True):
+            if isinstance(size, str):
+                sizes.setdefault(size, seen)
+    for name, term in _derivations(member.signature, set(sizes)):
+        size = _evaluate(term, sizes)
+        # A negative size fails its condition, which the launch then reports.
+        sizes[name] = max(size, 0) if isinstance(size, int) else size
+    return sizes
+
+
+def _derivations(signature: Signature, given: set[str]) -> list[tuple[str, Term]]:
+    """The other dimensions that the equalities in `require` decide, each after those it uses."""
+    known, found = set(given), []
+    for term in signature.require * len(signature.require):
+        unknown = [name for name in conditions.names(term) if name not in known]
+        if isinstance(term, tuple) and term[0] == "==" and len(unknown) == 1:
+            solution = _solve(unknown[0], term[1], term[2])
+            if solution is not None:
+                known.add(unknown[0])
+                found.append((unknown[0], solution))
+    return found
+
+
+def _solve(name: str, side: Term, value: Term) -> "Term | None":
+    """`name`, given that `side == value`, if it stands once and under only +, - and *."""
+    if name in conditions.names(value):
+        return None if name in conditions.names(side) else _solve(name, value, side)
+    if not isinstance(side, tuple):
+        return value
+    op, left, right = side
+    if op not in ("+", "-", "*"):
+        return None
+    inverse = {"+": "-", "-": "+", "*": "//"}[op]
+    if name in conditions.names(left):
+        return _solve(name, left, (inverse, value, right))
+    return _solve(name, right, ("-", left, value) if op == "-" else (inverse, value, left))
+
+
+def _evaluate(term: Term, sizes: Mapping[str, Any]) -> Any:
+    """Unlike `conditions.evaluate`, this never turns a symbol into its present value."""
+    if not isinstance(term, tuple):
+        return sizes[term] if isinstance(term, str) else term
+    op, left, right = term
+    a = _evaluate(left, sizes)
+    if op in ("and", "or"):
+        return bool(a) if bool(a) == (op == "or") else bool(_evaluate(right, sizes))
+    try:
+        return _OPERATORS[op](a, _evaluate(right, sizes))
+    except ZeroDivisionError:
+        return 0
