@@ -2,14 +2,17 @@
 
 import json
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass
-from typing import Any
+from dataclasses import asdict, dataclass, fields
+from typing import Any, TypeVar, get_origin
 
+from aot.arch import find_arch
 from aot.digests import canonical, digest, is_digest
 from aot.errors import CompatibilityError, IntegrityError
 from aot.labels import Label
 
 FORMAT = 1
+
+T = TypeVar("T", "Library", "Kernel", "Platform")
 
 
 @dataclass(frozen=True)
@@ -43,7 +46,8 @@ class Platform:
 
     machine: str
     cuda: int
-    tvm_ffi: str
+    driver: str  # the least CUDA version that the driver must run
+    tvm_ffi: str  # the least version
     dsl: str
 
 
@@ -68,16 +72,34 @@ class Index:
             document = json.loads(data)
             check_format(document["format"], FORMAT, what)
             kernels = {item["name"]: _kernel(item) for item in document["kernels"]}
-            return cls(Platform(**document["platform"]), kernels)
+            return cls(_typed(Platform(**document["platform"])), kernels)
         except (ValueError, TypeError, LookupError, AttributeError, RecursionError) as error:
             raise IntegrityError(f"{what} is malformed ({error!r}). Build it again.") from None
 
 
 def _kernel(item: dict[str, Any]) -> Kernel:
-    libraries = {arch: Library(**library) for arch, library in item["libraries"].items()}
-    if not all(is_digest(lib.digest) and is_digest(lib.recipes) for lib in libraries.values()):
-        raise ValueError("a library's digest is not one")
-    return Kernel(**{**item, "axes": dict(item["axes"]), "libraries": libraries})
+    libraries = {arch: _typed(Library(**library)) for arch, library in item["libraries"].items()}
+    kernel = _typed(Kernel(**{**item, "axes": dict(item["axes"]), "libraries": libraries}))
+    names = (*kernel.args, *kernel.axes, *kernel.origins.values())
+    if not (
+        all(find_arch(arch) == arch for arch in libraries)
+        and all(is_digest(lib.digest) and is_digest(lib.recipes) for lib in libraries.values())
+        and all(0 < lib.variants < 2**31 for lib in libraries.values())
+        and all(isinstance(name, str) for name in names)
+        and all(isinstance(labels, list) and labels for labels in kernel.axes.values())
+        and {*kernel.selectors, *kernel.origins.values()} <= set(kernel.axes)
+        and set(kernel.outputs) <= set(kernel.args)
+    ):
+        raise ValueError(f"the parts of {kernel.name!r} disagree")
+    return kernel
+
+
+def _typed(record: T) -> T:
+    for field in fields(record):
+        expected: Any = get_origin(field.type) or field.type
+        if not isinstance(getattr(record, field.name), expected):
+            raise TypeError(f"{field.name} has the wrong type")
+    return record
 
 
 def verify(data: bytes, expected: str, what: str) -> bytes:

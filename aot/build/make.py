@@ -1,4 +1,4 @@
-"""Getting libraries into the store's cache, with as little work as the cache allows."""
+"""Getting from planned libraries to a release, with as little work as the cache allows."""
 
 from contextlib import closing
 
@@ -7,13 +7,13 @@ from aot.build.executor import Executor
 from aot.build.explain import Explainer
 from aot.build.plan import Planned, PlannedLibrary
 from aot.build.progress import Progress
-from aot.build.publish import Linked, ensure, find_linked
+from aot.build.publish import Linked, ensure, find_linked, publish
 from aot.build.result import BuildResult, Compile
 from aot.errors import BuildError
 from aot.recipe import source_key
 from aot.store import Store
 
-_LINK_ATTEMPTS = 3
+_ATTEMPTS = 4
 
 
 class Maker:
@@ -25,27 +25,37 @@ class Maker:
         self._linked: dict[str, Linked] = {}
         self._compiles: dict[int, Compile] = {}  # by the identity of a `Planned`
 
-    def make(self, libraries: list[PlannedLibrary]) -> dict[str, Linked]:
-        """Each library by its job's key, unless a variant fails."""
-        pending = self._unlinked(libraries)
-        variants = [planned for library in pending for planned in library.variants]
-        # Listing is cheap and reading is not, so damage shows only when a link reads an object.
-        missing = {planned.recipe.key for planned in variants}
-        prefixes = {key.rpartition("/")[0] + "/" for key in missing}
-        missing.difference_update(*self._store.each(self._list, prefixes))
-        for _ in range(_LINK_ATTEMPTS):
+    def make(self, libraries: list[PlannedLibrary]) -> str | None:
+        """The digest of the published release; None if a variant fails.
+
+        The cache may be damaged, or expire under the build, so what is lacking is made again.
+        """
+        damaged: set[str] = set()
+        order = [planned for library in libraries for planned in library.variants]
+        for attempt in range(_ATTEMPTS + 1):
+            if not (pending := self._unlinked(libraries)):
+                platform = self._executor.toolchain.platform
+                if release := publish(self._store, platform, libraries, self._linked):
+                    return release
+                self._linked.clear()
+                pending = self._unlinked(libraries)
+            if attempt == _ATTEMPTS:
+                break
+            variants = [planned for library in pending for planned in library.variants]
+            # Listing is cheap and reading is not, so damage shows only when a link reads it.
+            missing = {planned.recipe.key for planned in variants}
+            prefixes = {key.rpartition("/")[0] + "/" for key in missing}
+            missing = missing.difference(*self._store.each(self._list, prefixes)) | damaged
             try:
                 self._compile([planned for planned in variants if planned.recipe.key in missing])
             finally:
                 # In manifest order, whichever finished first.
-                found = (self._compiles.get(id(planned)) for planned in variants)
+                found = (self._compiles.get(id(planned)) for planned in order)
                 self._result.compiles = [item for item in found if item]
             if self._result.failed:
-                return self._linked
+                return None
             links = self._executor.link([library.job for library in pending])
-            missing = {key for _, damaged in links for key in damaged}
-            if not (pending := self._unlinked(pending)):
-                return self._linked
+            damaged = {key for _, keys in links for key in keys}
         raise BuildError(f"{self._store.url} keeps losing or damaging what is written. Check it.")
 
     def _list(self, prefix: str) -> list[str]:
@@ -53,6 +63,7 @@ class Maker:
 
     def _unlinked(self, libraries: list[PlannedLibrary]) -> list[PlannedLibrary]:
         """Note the libraries that the cache has, and return the others."""
+        libraries = [library for library in libraries if library.job.key not in self._linked]
         found = self._store.each(lambda library: find_linked(self._store, library), libraries)
         for library, linked in zip(libraries, found, strict=True):
             if linked:
@@ -75,7 +86,7 @@ class Maker:
         with closing(Progress(len(by_key), self._progress)) as progress:
             for recipe, outcome in outcomes:
                 item = None
-                for planned in () if outcome.cached else by_key[recipe.key]:
+                for planned in () if outcome.cached or outcome.source_lost else by_key[recipe.key]:
                     item = self._compiles[id(planned)] = Compile(
                         recipe.variant.kernel,
                         recipe.variant.arch,

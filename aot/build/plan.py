@@ -9,6 +9,7 @@ from aot.compiler.jobs import LinkJob, link_job
 from aot.compiler.toolchain import Toolchain
 from aot.description import Description, Member
 from aot.errors import UsageError
+from aot.labels import Label
 from aot.manifest import Manifest, Point, Program
 from aot.recipe import Context, Recipe
 from aot.release import group_of
@@ -71,20 +72,22 @@ def plan(
             planned = Planned(manifest, point, Recipe(point.variant, context), snapshot)
             by_arch.setdefault(point.variant.arch, []).append(planned)
         for arch, variants in by_arch.items():
-            yield PlannedLibrary(manifest, arch, variants, _link_job(variants, toolchain))
+            recipes = [(planned.point.labels, planned.recipe) for planned in variants]
+            job = library_job(manifest.selectors, recipes, toolchain)
+            yield PlannedLibrary(manifest, arch, variants, job)
 
 
-def _link_job(variants: list[Planned], toolchain: Toolchain) -> LinkJob:
-    manifest, arch = variants[0].manifest, variants[0].point.variant.arch
+def library_job(
+    selectors: Sequence[str],
+    variants: Sequence[tuple[dict[str, Label], Recipe]],
+    toolchain: Toolchain,
+) -> LinkJob:
+    """The link of one kernel's variants for one architecture, given in manifest order."""
     members = (
-        Member(
-            planned.point.labels,
-            group_of(manifest.selectors, planned.point.labels),
-            planned.recipe.symbol,
-            planned.point.variant.signature,
-        )
-        for planned in variants
+        Member(labels, group_of(selectors, labels), recipe.symbol, recipe.variant.signature)
+        for labels, recipe in variants
     )
+    first = variants[0][1].variant
     # Two labels for one value are two variants with one object.
-    objects = list(dict.fromkeys(planned.recipe.key for planned in variants))
-    return link_job(Description.of(manifest.kernel, arch, members), objects, toolchain.linker)
+    objects = list(dict.fromkeys(recipe.key for _, recipe in variants))
+    return link_job(Description.of(first.kernel, first.arch, members), objects, toolchain.linker)

@@ -5,10 +5,9 @@ from typing import Any, NamedTuple
 
 from aot.build.plan import PlannedLibrary
 from aot.digests import canonical, digest
-from aot.errors import BuildError
 from aot.provenance import Built, encode_recipes
 from aot.release import Index, Kernel, Library, Platform
-from aot.store import Store, sealed
+from aot.store import Store, claims, sealed
 from aot.store.releases import blob_key, index_key
 
 
@@ -35,8 +34,11 @@ def ensure(store: Store, key: str, data: bytes) -> None:
 
 def publish(
     store: Store, platform: Platform, libraries: Sequence[PlannedLibrary], linked: dict[str, Linked]
-) -> str:
-    """The digest of the release of `libraries`, which `linked` describes by their jobs' keys."""
+) -> str | None:
+    """The digest of the release of `libraries`, which `linked` describes by their jobs' keys.
+
+    None if one of them has left the cache since.
+    """
     kernels: dict[str, Kernel] = {}
     blobs: dict[tuple[str, str], bytes] = {}
     for library in libraries:
@@ -56,14 +58,17 @@ def publish(
     index = Index(platform, kernels).encode()
     release = digest(index)
 
-    def copy(library: PlannedLibrary) -> None:
+    def copy(library: PlannedLibrary) -> bool:
         expected = linked[library.job.key].digest
         record = sealed.read_cached(store, library.job.key)
         if record is None or digest(record.payload) != expected:
-            raise BuildError("a library left the cache while the build ran. Build again.")
+            return False
         ensure(store, blob_key(release, "libraries", expected), record.payload)
+        return True
 
-    store.each(copy, libraries)
+    claims.claim(store, release)
+    if not all(store.each(copy, libraries)):
+        return None
     store.each(lambda blob: ensure(store, blob_key(release, *blob), blobs[blob]), blobs)
     ensure(store, index_key(release), index)
     return release

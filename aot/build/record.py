@@ -1,25 +1,15 @@
-"""The record of each build, kept in the store."""
+"""Writing the record of a build."""
 
 import json
-import os
-import time
 from collections import Counter
 
 from aot.build.result import BuildResult
+from aot.records import FORMAT, record_key
 from aot.redaction import redact
 from aot.store import Store
 
-FORMAT = 1
 # A record stays small enough to list many: failures come first, then the slowest.
 _MAX_COMPILES = 1000
-
-
-def new_build_id() -> str:
-    return f"{time.strftime('%Y%m%dT%H%M%SZ', time.gmtime())}-{os.urandom(6).hex()}"
-
-
-def record_key(build: str) -> str:
-    return f"builds/{build}.json"
 
 
 def write_record(store: Store, result: BuildResult, state: str, error: str | None = None) -> None:

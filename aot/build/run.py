@@ -10,14 +10,14 @@ from aot.build.executor import Executor
 from aot.build.local import LocalPool
 from aot.build.make import Maker
 from aot.build.plan import plan, restrict
-from aot.build.publish import publish
-from aot.build.record import new_build_id, write_record
+from aot.build.record import write_record
 from aot.build.result import BuildResult
 from aot.compiler.cores import usable_cores
 from aot.compiler.forkserver import Limits
 from aot.compiler.toolchain import installed_targets
 from aot.errors import AotError, BuildError, StoreError, UsageError
 from aot.manifest import load
+from aot.records import new_build_id
 from aot.store import Store, open_store, tags
 
 Location = str | os.PathLike[str]
@@ -72,9 +72,8 @@ def build(
         write_record(target, result, "running")
         try:
             libraries = list(plan(manifests, found, executor.packages))
-            linked = Maker(target, executor, result, progress).make(libraries)
-            if not result.failed:
-                result.release = publish(target, found.platform, libraries, linked)
+            result.release = Maker(target, executor, result, progress).make(libraries)
+            if result.release:
                 tags.move(target, tag, result.release)
         except (AotError, KeyboardInterrupt) as error:
             _record_stop(target, result, error)

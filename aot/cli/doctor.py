@@ -1,4 +1,4 @@
-"""`aot doctor`: check this machine and its services."""
+"""`aot doctor`: check this machine and its services, and whether it can run a release."""
 
 from argparse import ArgumentParser, Namespace
 
@@ -6,13 +6,14 @@ from aot.cli.command import Report
 
 
 def add_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument("ref", nargs="?", metavar="REF", help="a release that should run here")
     parser.add_argument("--broker", metavar="URL", help="default: $AOT_BROKER")
 
 
 def run(args: Namespace) -> Report:
-    from aot.health import examine
+    from aot.operations.health import examine
 
-    checks = examine(args.store, args.broker)
+    checks = examine(args.store, args.broker, args.ref)
     healthy = all(check.status != "failed" for check in checks)
     return Report(
         {"ok": healthy, "checks": [check._asdict() for check in checks]},

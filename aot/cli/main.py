@@ -10,7 +10,21 @@ from types import ModuleType
 from typing import Any, NoReturn
 
 from aot import __version__
-from aot.cli import build, check, doctor, init, schema, show
+from aot.cli import (
+    audit,
+    build,
+    check,
+    diff,
+    doctor,
+    export,
+    fetch,
+    gc,
+    init,
+    rollback,
+    schema,
+    show,
+    tag,
+)
 from aot.cli.command import Report
 from aot.errors import AotError, ManifestError, UsageError
 
@@ -19,6 +33,13 @@ COMMANDS: dict[str, ModuleType] = {
     "check": check,
     "build": build,
     "show": show,
+    "diff": diff,
+    "tag": tag,
+    "rollback": rollback,
+    "fetch": fetch,
+    "export": export,
+    "audit": audit,
+    "gc": gc,
     "doctor": doctor,
     "schema": schema,
 }

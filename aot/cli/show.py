@@ -16,7 +16,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> Report:
-    from aot.inventory import inventory
+    from aot.operations.inventory import inventory
     from aot.store import open_store
 
     found = inventory(open_store(args.store), args.ref)

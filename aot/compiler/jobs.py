@@ -27,6 +27,10 @@ _ATTEMPTS = 3
 _KILLED = (signal.SIGKILL, signal.SIGTERM)
 
 
+class _SourceLost(BuildError):
+    pass
+
+
 @dataclass(frozen=True)
 class LinkJob:
     description: Description
@@ -76,7 +80,7 @@ class Compiler:
             with slot():
                 outcome, data = self._attempts(recipe, files, limits)
         except BuildError as error:
-            return Outcome(error=str(error))
+            return Outcome(error=str(error), source_lost=isinstance(error, _SourceLost))
         if data:
             sealed.write(self._store, recipe.key, {"seconds": round(outcome.seconds, 3)}, data)
         return outcome
@@ -136,7 +140,7 @@ class Compiler:
             data = self._store.get(source_key(expected)) if is_digest(expected) else None
             if data is None or digest(data) != expected:
                 state = "is missing" if data is None else "fails its digest"
-                raise BuildError(f"the store's copy of the source {path!r} {state}. Build again.")
+                raise _SourceLost(f"the store's copy of the source {path!r} {state}. Build again.")
             return path, data
 
         files = dict(self._store.each(fetch, context.sources.files.items()))

@@ -32,6 +32,7 @@ class Outcome:
     warnings: list[str] = field(default_factory=list)
     worker: str | None = None
     cached: bool = False  # another build had stored it in the meantime
+    source_lost: bool = False  # the store lacked a source, which the client can write again
     # An input that the compile looked for and did not find, so that the client can name the fix.
     missing_module: str | None = None
     missing_file: str | None = None

@@ -90,6 +90,8 @@ def find_installation() -> Installation:
     built_for = Platform(
         machine=platform.machine(),
         cuda=flavour,
+        # Cubins need no PTX compiler, so any driver of their major version runs them.
+        driver=f"{flavour}.0",
         tvm_ffi=_version(tvm_ffi / "_version.py"),
         dsl=_version(dsl / "__init__.py"),
     )

@@ -15,6 +15,12 @@ MAX_DEPTH = 32
 MAX_NODES = 500_000  # with aliases expanded
 
 _TOO_DEEP = f"nesting is over the limit of {MAX_DEPTH} levels. Flatten it."
+_TRAPS = {
+    "\t": "Indent with spaces, not tabs.",
+    "\xa0": "Replace the no-break space on or above this line with an ordinary one.",
+    "```": "Remove the Markdown fence.",
+    "${": "Inside braces or brackets, put text with ${...} in quotes.",
+}
 _MARKS = (
     (codecs.BOM_UTF32_LE, "utf-32"),
     (codecs.BOM_UTF32_BE, "utf-32"),
@@ -65,8 +71,9 @@ def _syntax_error(error: yaml.MarkedYAMLError, text: str) -> Invalid:
     message = f"this is not valid YAML: {error.problem}"
     if error.context_mark and error.context_mark.line != line:
         message += f" ({error.context} that starts on line {error.context_mark.line + 1})"
-    tabbed = any("\t" in source for source in text.splitlines()[line : line + 1])
-    fix = "Indent with spaces, not tabs." if tabbed else "Check its indents, brackets and quotes."
+    nearby = "".join(text.splitlines()[max(line - 1, 0) : line + 1])
+    fixes = (fix for trap, fix in _TRAPS.items() if trap in nearby)
+    fix = next(fixes, "Check its indents, brackets and quotes.")
     return Invalid(line + 1, "", f"{message}. {fix}")
 
 

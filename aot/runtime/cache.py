@@ -3,13 +3,20 @@
 import contextlib
 import fcntl
 import os
+import re
 import stat
+import time
 import warnings
 from collections.abc import Iterator
 
 from aot.digests import digest, is_digest
+from aot.errors import UsageError
 from aot.store.atomic import write_file
 from aot.store.home import cache_home
+
+# A downloader that is stopped, and not dead, holds its lock. Others then download for themselves.
+_WAIT_SECONDS = 60
+_ABANDONED_SECONDS = 86400
 
 
 class DiskCache:
@@ -17,6 +24,7 @@ class DiskCache:
 
     def __init__(self, folder: str | os.PathLike[str] | None) -> None:
         chosen = folder or os.environ.get("AOT_CACHE_DIR") or cache_home()
+        self._limit = _parse_size(os.environ.get("AOT_CACHE_SIZE") or "4G")
         # The version of the layout is in the path, so releases of this package can share a cache.
         self.folder = chosen and os.path.join(os.path.abspath(os.path.expanduser(chosen)), "v1")
 
@@ -25,13 +33,19 @@ class DiskCache:
 
     def read(self, name: str, expected: str) -> bytes | None:
         data = self._read(name)
-        return data if data is not None and digest(data) == expected else None
+        if data is None or digest(data) != expected:
+            return None
+        with contextlib.suppress(OSError):
+            os.utime(self.path(name) or "")  # so that what is in use is evicted last
+        return data
 
     def write(self, name: str, data: bytes) -> bool:
         if not self.folder:
             return False
         try:
             self._make_folder()
+            if not self._make_room(self.folder, len(data)):
+                return False
             write_file(os.path.join(self.folder, name), data, mode=0o444)
         except OSError:
             return False
@@ -87,8 +101,29 @@ class DiskCache:
                 )
                 stack.callback(os.close, descriptor)
                 # Unlike flock, this kind of lock is not inherited by a fork.
-                fcntl.lockf(descriptor, fcntl.LOCK_EX)
+                _lock_or_give_up(descriptor)
             yield
+
+    def _make_room(self, folder: str, size: int) -> bool:
+        """Evict the least recently used files. A process that has loaded one keeps its copy."""
+        if size > self._limit:
+            return False
+        files, abandoned = [], time.time() - _ABANDONED_SECONDS
+        for entry in os.scandir(folder):
+            with contextlib.suppress(OSError):
+                status = entry.stat()
+                if entry.name.startswith(".") and status.st_mtime < abandoned:
+                    os.unlink(entry.path)
+                elif entry.name.endswith((".so", ".json")):
+                    files.append((status.st_mtime_ns, status.st_size, entry.path))
+        excess = size + sum(taken for _, taken, _ in files) - self._limit
+        for _, taken, path in sorted(files):
+            if excess <= 0:
+                break
+            with contextlib.suppress(FileNotFoundError):
+                os.unlink(path)
+            excess -= taken
+        return True
 
     def _make_folder(self) -> None:
         if self.folder:
@@ -105,3 +140,20 @@ class DiskCache:
 
 def _tag_name(store: str, tag: str) -> str:
     return digest(os.fsencode(f"{tag} {store}")) + ".tag"
+
+
+def _lock_or_give_up(descriptor: int) -> None:
+    deadline = time.monotonic() + _WAIT_SECONDS
+    while time.monotonic() < deadline:
+        try:
+            fcntl.lockf(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            return
+        except (BlockingIOError, PermissionError):
+            time.sleep(0.01)
+
+
+def _parse_size(text: str) -> int:
+    match = re.fullmatch(r"([0-9]{1,18}(?:\.[0-9]+)?) ?([KMGT]?)I?B?", text.strip().upper())
+    if not match:
+        raise UsageError(f"AOT_CACHE_SIZE is {text!r}. Write a size such as 500M or 4G.")
+    return int(float(match[1]) * 1024 ** " KMGT".index(match[2] or " "))

@@ -1,7 +1,6 @@
 """Getting a release's verified bytes: from the disk cache if it has them, else from the store."""
 
 import warnings
-from functools import cached_property
 
 from aot.digests import is_digest
 from aot.errors import NotFoundError, UnreachableError
@@ -10,18 +9,17 @@ from aot.runtime.cache import DiskCache
 from aot.runtime.locks import lock
 from aot.store import Store, open_store, releases, tags
 
+PARALLEL = 8
+
 
 class Fetcher:
-    def __init__(self, url: str, cache: DiskCache, offline: bool) -> None:
+    def __init__(self, url: str, cache: DiskCache, offline: bool, fall_back: bool = True) -> None:
         self._url, self.cache = url, cache
         # A folder needs no network, so it is read even when offline.
         self._cache_only = offline and "://" in url
-        self._offline = offline
+        self._offline, self._fall_back = offline, fall_back
+        self._opened: Store | None = None
         self.cache_hits = self.downloads = 0
-
-    @cached_property
-    def _opened(self) -> Store:
-        return open_store(self._url)
 
     def _store(self, what: str) -> Store:
         if self._cache_only:
@@ -29,6 +27,8 @@ class Fetcher:
                 f"offline is set, and {what} is not in the cache at {self.cache.folder}. "
                 "Load it once with the network, or open a store that is a folder."
             )
+        with lock("stores"):
+            self._opened = self._opened or open_store(self._url)
         return self._opened
 
     def resolve(self, ref: str) -> str:
@@ -42,7 +42,7 @@ class Fetcher:
             raise
         except UnreachableError as error:
             known = self.cache.last_known(self._url, ref)
-            if known is None:
+            if known is None or not self._fall_back:
                 raise
             if not self._offline:
                 message = f"using release {known[:12]}, which {ref!r} last named, because {error}"

@@ -4,13 +4,12 @@ import os
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from aot.arch import HOST
 from aot.errors import NotFoundError, NoVariantError, suggest
 from aot.labels import Label, find_label, spell
 from aot.release import Kernel
-from aot.runtime import native
+from aot.runtime import compatibility, native
 from aot.runtime.cache import DiskCache
-from aot.runtime.fetch import Fetcher
+from aot.runtime.fetch import PARALLEL, Fetcher
 from aot.runtime.kernel import Route
 from aot.runtime.locks import lock
 from aot.store import store_url
@@ -66,15 +65,25 @@ class Kernels:
         question = name, repr(labels)
         if launcher := self._asked.get(question):
             return launcher
-        kernel = self._index.kernels.get(name)
-        if kernel is None:
-            hint = suggest(str(name), self)
-            raise NotFoundError(f"release {self.digest[:8]} has no kernel {name!r}. {hint}")
+        kernel = self._kernel(name)
         chosen = self._choose(kernel, labels)
         key = name, *(f"{axis}={spell(label)}" for axis, label in chosen.items())
         route = self._routes.setdefault(key, Route(kernel, self.digest, chosen, self._load))
         self._asked[question] = route.launcher
         return route.launcher
+
+    def preload(self, *names: str) -> None:
+        """Fetch and load, in parallel, all that this machine can run of these kernels, or of all.
+
+        No later call then needs the store or the disk cache.
+        """
+        from concurrent.futures import ThreadPoolExecutor
+
+        kernels = [self._kernel(name) for name in names or self]
+        chips = compatibility.chips_here(self._index)
+        wanted = [(k, arch) for k in kernels for arch in compatibility.archs_for(k, chips)]
+        with ThreadPoolExecutor(PARALLEL) as pool:
+            list(pool.map(lambda library: self._load(*library), wanted))
 
     def stats(self) -> dict[str, Any]:
         """Counts since the release was opened, ready for JSON.
@@ -106,6 +115,12 @@ class Kernels:
             "kernels": kernels,
         }
 
+    def _kernel(self, name: str) -> Kernel:
+        if name not in self._index.kernels:
+            hint = suggest(str(name), self)
+            raise NotFoundError(f"release {self.digest[:8]} has no kernel {name!r}. {hint}")
+        return self._index.kernels[name]
+
     def _choose(self, kernel: Kernel, given: dict[str, Any]) -> dict[str, Label]:
         what = f"{kernel.name!r} in release {self.digest[:8]}"
         for axis in given:
@@ -133,8 +148,7 @@ class Kernels:
         library, platform = kernel.libraries[arch], self._index.platform
         with lock(library.digest):
             if library.digest not in self._natives:
-                native.check_platform(platform, arch, library)
+                compatibility.check(platform, arch, library)
                 data, path = self._fetcher.library(self.digest, library)
-                flavour = None if arch == HOST else platform.cuda
-                self._natives[library.digest] = native.load(library.digest, data, path, flavour)
+                self._natives[library.digest] = native.load(library.digest, data, path)
             return self._natives[library.digest]

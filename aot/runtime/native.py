@@ -6,10 +6,7 @@ import os
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
-from aot import cuda
-from aot.arch import HOST
 from aot.errors import CompatibilityError
-from aot.release import Library, Platform
 from aot.runtime.ffi import tvm_ffi
 from aot.runtime.locks import lock
 
@@ -35,46 +32,11 @@ class Native:
         return tvm_ffi().Function.__from_extern_c__(address)
 
 
-def check_platform(platform: Platform, arch: str, library: Library) -> None:
-    """Refuse, by name, a library that this machine cannot load or run."""
-    machine = os.uname().machine
-    if platform.machine != machine:
-        raise CompatibilityError(
-            f"the release was built for {platform.machine} hosts, and this one is {machine}. "
-            f"Build it on {machine}."
-        )
-    glibc = _glibc()
-    if _numbers(glibc) < _numbers(library.glibc):
-        raise CompatibilityError(
-            f"the release needs glibc {library.glibc}, and this machine has {glibc}. "
-            "Build on a system no newer than the ones that serve."
-        )
-    driver = None if arch == HOST else cuda.driver_version()
-    if driver is not None and driver < platform.cuda * 1000:
-        raise CompatibilityError(
-            f"the release needs a driver for CUDA {platform.cuda}, and this one is for CUDA "
-            f"{driver // 1000}.{driver % 1000 // 10}. Upgrade it, or build on a machine like this."
-        )
-
-
-def _glibc() -> str:
-    try:
-        return (os.confstr("CS_GNU_LIBC_VERSION") or "none").split()[-1]
-    except (OSError, ValueError):
-        return "none"
-
-
-def _numbers(version: str) -> list[int]:
-    return [int(part) for part in version.split(".") if part.isdigit()]
-
-
-def load(digest: str, data: bytes, path: str | None, cuda_major: int | None) -> Native:
+def load(digest: str, data: bytes, path: str | None) -> Native:
     """Load verified bytes, from `path` if there is one: processes then share its pages."""
     with lock(digest):
         if digest not in _loaded:
             tvm_ffi()
-            if cuda_major:
-                cuda.load_runtime(cuda_major)
             try:
                 _loaded[digest] = Native(_open(digest, data, path))
             except OSError as error:

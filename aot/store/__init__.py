@@ -21,9 +21,12 @@ def open_store(location: str | os.PathLike[str] | None, *, create: bool = False)
     scheme, found, _ = url.partition("://")
     if not found:
         return DirectoryStore(url, create=create)
-    from aot.store.patience import BRIEF, LONG
+    if scheme in ("http", "https"):
+        from aot.store.http import HttpStore
 
+        return HttpStore(url)
     if scheme == "s3":
+        from aot.store.patience import BRIEF, LONG
         from aot.store.s3 import S3Store
 
         store = S3Store(url, LONG if create else BRIEF)
@@ -31,4 +34,4 @@ def open_store(location: str | os.PathLike[str] | None, *, create: bool = False)
             # Some servers create a misspelt bucket on the first write, instead of refusing it.
             next(store.scan("toolchains/"), None)
         return store
-    raise UsageError(f"there is no kind of store called {scheme}://. Give a folder or s3://bucket.")
+    raise UsageError(f"{scheme}:// is no kind of store. Give a folder, s3:// or http(s)://.")

@@ -52,6 +52,9 @@ class DirectoryStore(Store):
     def delete(self, key: str) -> None:
         with self._reporting("delete", key), contextlib.suppress(FileNotFoundError):
             os.unlink(self._path(key))
+        with contextlib.suppress(OSError):
+            while key := key.rpartition("/")[0]:
+                os.rmdir(self._path(key))
 
     def _path(self, key: str) -> str:
         return os.path.join(self.url, check_key(key))

@@ -3,6 +3,8 @@
 import os
 import re
 import time
+from contextlib import suppress
+from typing import NamedTuple
 
 from aot.digests import is_digest
 from aot.errors import CompatibilityError, IntegrityError, NotFoundError, UsageError, suggest
@@ -11,6 +13,14 @@ from aot.store.base import Store
 
 _NAME = re.compile(r"[A-Za-z0-9_][A-Za-z0-9._+-]{0,127}")
 _DIGEST_PREFIX = re.compile(r"[0-9a-f]{8,63}")
+_MICROSECOND = 1e-6
+
+
+class Move(NamedTuple):
+    release: str
+    previous: str | None
+    time: float
+    rollback: bool
 
 
 def check_tag(name: str) -> str:
@@ -22,30 +32,43 @@ def check_tag(name: str) -> str:
     return name
 
 
-def current(store: Store, name: str) -> str | None:
-    """The digest of the release that a tag names, if the tag exists."""
-    key = f"tags/{check_tag(name)}/current"
+def _read(store: Store, key: str) -> Move | None:
     data = store.get(key)
     if data is None:
         return None
-    release = sealed.unseal(key, data).header.get("release")
-    if not is_digest(release):
-        raise IntegrityError(f"{key} is damaged: it names no release.")
-    return str(release)
+    match sealed.unseal(key, data).header:
+        case {"release": new, "previous": old, "time": float(at), "rollback": bool(back)} if (
+            is_digest(new) and (old is None or is_digest(old)) and 0 <= at < 2**36
+        ):
+            return Move(new, old, at, back)
+    raise IntegrityError(f"{key} is damaged: it is no move of a tag.")
 
 
-def move(store: Store, name: str, release: str) -> None:
-    try:
-        previous = current(store, name)
-    except IntegrityError:
-        previous = None
-    if previous == release:
-        return
-    now = time.time_ns()
-    entry = {"release": release, "previous": previous, "time": now / 1e9}
+def current(store: Store, name: str) -> str | None:
+    """The digest of the release that a tag names, if the tag exists."""
+    last = _read(store, f"tags/{check_tag(name)}/current")
+    return last and last.release
+
+
+def move(store: Store, name: str, release: str, *, rollback: bool = False) -> Move:
+    last = None
+    with suppress(IntegrityError):
+        last = _read(store, f"tags/{check_tag(name)}/current")
+    if last and last.release == release:
+        return last
+    # After the move before it, even if this machine's clock is behind that one's.
+    now = max(time.time(), last.time + _MICROSECOND if last else 0)
+    made = Move(release, last and last.release, now, rollback)
     # Each move has a key of its own, so racing moves lose no history.
-    sealed.write(store, f"tags/{name}/history/{now:020d}-{os.urandom(4).hex()}", entry)
-    sealed.write(store, f"tags/{name}/current", entry)
+    sealed.write(store, f"tags/{name}/history/{now:018.6f}-{os.urandom(4).hex()}", made._asdict())
+    sealed.write(store, f"tags/{name}/current", made._asdict())
+    return made
+
+
+def history(store: Store, name: str) -> list[Move]:
+    """Every move of a tag, the oldest first."""
+    keys = sorted(entry.key for entry in store.scan(f"tags/{check_tag(name)}/history/"))
+    return [found for found in store.each(lambda key: _read(store, key), keys) if found]
 
 
 def names(store: Store) -> list[str]:

@@ -5,12 +5,12 @@ import copy
 from projects import wait_for
 
 from aot.build.plan import plan
-from aot.build.record import record_key
 from aot.compiler.forkserver import Limits
 from aot.fleet import broker, messages
 from aot.fleet.client import find_workers
 from aot.manifest import load
 from aot.recipe import source_key
+from aot.records import record_key
 from aot.store import open_store
 
 

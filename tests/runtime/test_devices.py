@@ -108,7 +108,7 @@ def test_tensors_on_two_devices_are_refused(project):
 
 def test_a_driver_older_than_the_cuda_flavour_is_refused_by_name(project):
     gpu, host = call(project, [("float32", [0, 0]), ("float32", [None, None])], driver=12080)
-    assert gpu.startswith("CompatibilityError: the release needs a driver for CUDA 13")
+    assert gpu.startswith("CompatibilityError: the release needs a driver for CUDA 13.0")
     assert host == "host"
 
 

@@ -10,7 +10,6 @@ from contextlib import contextmanager, suppress
 from dataclasses import asdict
 from typing import Any
 
-from aot.build.record import record_key
 from aot.compiler import packages
 from aot.compiler.jobs import Compiler, LinkJob, Slot, link_job
 from aot.compiler.toolchain import Installation
@@ -19,6 +18,7 @@ from aot.errors import AotError, BuildError, StoreError, UnreachableError
 from aot.fleet import messages
 from aot.fleet.broker import HEARTBEAT_SECONDS, OUTAGE, Announcement, Broker
 from aot.fleet.messages import CompileJob, MalformedJob, Ticket, Work
+from aot.records import record_key
 from aot.redaction import redact
 from aot.store import Store
 from aot_worker import health

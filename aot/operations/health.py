@@ -8,9 +8,11 @@ from collections.abc import Callable
 from typing import Literal, NamedTuple
 
 from aot import __version__, cuda
+from aot.arch import chip_name
 from aot.errors import AotError, CompatibilityError
+from aot.runtime import compatibility
 from aot.runtime.cache import DiskCache
-from aot.store import open_store, store_url, tags
+from aot.store import open_store, releases, store_url, tags
 
 Status = Literal["ok", "absent", "failed"]
 
@@ -23,7 +25,9 @@ class Check(NamedTuple):
     detail: str
 
 
-def examine(store: str | None = None, broker: str | None = None) -> list[Check]:
+def examine(
+    store: str | None = None, broker: str | None = None, ref: str | None = None
+) -> list[Check]:
     checks: dict[str, Callable[[], tuple[Status, str]]] = {
         "loader": _loader,
         "gpu": _gpu,
@@ -33,6 +37,8 @@ def examine(store: str | None = None, broker: str | None = None) -> list[Check]:
         "disk cache": _cache,
         "fleet": lambda: _fleet(broker or os.environ.get("AOT_BROKER")),
     }
+    if ref:
+        checks["release"] = lambda: _release(store, ref)
     results = []
     for name, check in checks.items():
         try:
@@ -93,9 +99,29 @@ def _store(location: str | None) -> tuple[Status, str]:
     if "://" not in url and not os.path.lexists(url):
         return "absent", f"{url} does not exist yet. `aot build` creates it."
     store = open_store(url)
-    names = tags.names(store)
+    names = (
+        tags.names(store) if store.can_list else ["latest"] * bool(tags.current(store, "latest"))
+    )
     store.each(lambda name: tags.current(store, name), names)
     return "ok", f"{store.url}, tags: {', '.join(names[:20]) or 'none'}"
+
+
+def _release(location: str | None, ref: str) -> tuple[Status, str]:
+    """The verdict that the loader would give, with nothing downloaded but the index."""
+    store = open_store(location)
+    release = tags.resolve(store, ref)
+    index = releases.read_index(store, release)
+    chips, lacking = compatibility.chips_here(index), []
+    for kernel in index.kernels.values():
+        archs = compatibility.archs_for(kernel, chips)
+        for arch in archs:
+            compatibility.check(index.platform, arch, kernel.libraries[arch])
+        if not archs:
+            lacking.append(f"{kernel.name} ({', '.join(kernel.libraries)})")
+    machine = ", ".join(map(chip_name, chips))
+    if lacking:
+        return "failed", f"this machine ({machine}) cannot run {', '.join(lacking)}."
+    return "ok", f"every kernel of {release[:12]} can run here ({machine})."
 
 
 def _fleet(url: str | None) -> tuple[Status, str]:

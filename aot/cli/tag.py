@@ -1,0 +1,31 @@
+"""`aot tag`: move a tag to a release; with no REF, show its history; with no TAG, list tags."""
+
+import time
+from argparse import ArgumentParser, Namespace
+
+from aot.cli.command import Report
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument("tag", nargs="?", metavar="TAG")
+    parser.add_argument("ref", nargs="?", metavar="REF", help="a tag or a digest")
+
+
+def run(args: Namespace) -> Report:
+    from aot.operations.promote import promote
+    from aot.store import open_store, tags
+
+    store = open_store(args.store)
+    if args.ref is not None:
+        move = promote(store, args.tag, args.ref)
+        return Report({"tag": args.tag, **move._asdict()}, f"{args.tag} -> {move.release}")
+    if args.tag is None:
+        found = tags.everything(store)
+        return Report({"tags": found}, "\n".join(f"{tag} -> {to}" for tag, to in found.items()))
+    release, moves = tags.resolve(store, tags.check_tag(args.tag)), tags.history(store, args.tag)
+    lines = [f"{args.tag} -> {release}"]
+    for move in reversed(moves):
+        when = time.strftime("%Y-%m-%d %H:%M:%S UTC", time.gmtime(move.time))
+        lines.append(f"  {when}  {move.release}{'  rollback' * move.rollback}")
+    history = [move._asdict() for move in moves]
+    return Report({"tag": args.tag, "release": release, "history": history}, "\n".join(lines))

@@ -1,0 +1,81 @@
+"""Checking a release: every stored byte, and that its sources still compile to its libraries."""
+
+import tempfile
+from contextlib import closing
+from dataclasses import dataclass, field, replace
+
+from aot.digests import digest
+from aot.errors import IntegrityError
+from aot.operations.contents import Contents
+from aot.provenance import differences
+from aot.recipe import Recipe, source_key
+from aot.store import Store, releases, sealed, tags
+from aot.store.directory import DirectoryStore
+
+
+@dataclass
+class Audit:
+    release: str
+    files: int = 0
+    rebuilt: int = 0  # libraries
+    problems: list[str] = field(default_factory=list)
+    # How this machine differs from the one that built the release.
+    notes: list[str] = field(default_factory=list)
+
+
+def audit(store: Store, ref: str, *, rebuild: bool = False) -> Audit:
+    """`rebuild` runs the release's Python here, and uses no cache."""
+    report = Audit(tags.resolve(store, ref))
+    contents = Contents(store, report.release, lambda error: report.problems.append(str(error)))
+
+    def check(blob: tuple[str, str]) -> None:
+        try:
+            releases.read_blob(store, report.release, *blob)
+        except IntegrityError as error:
+            report.problems.append(str(error))
+
+    report.files = 1 + len(store.each(check, contents.blobs()))
+    report.problems = sorted(set(report.problems))
+    if rebuild and not report.problems:
+        with tempfile.TemporaryDirectory(prefix="aot-audit-") as folder:
+            _rebuild(store, contents, DirectoryStore(folder), report)
+    return report
+
+
+def _rebuild(store: Store, contents: Contents, scratch: Store, report: Audit) -> None:
+    from aot.build.local import LocalPool
+    from aot.build.plan import library_job
+    from aot.compiler.cores import usable_cores
+    from aot.compiler.forkserver import Limits
+
+    for kind, name in contents.blobs():
+        if kind == "sources":
+            scratch.put(source_key(name), releases.read_blob(store, report.release, kind, name))
+    with closing(LocalPool(scratch, usable_cores(), Limits())) as pool:
+        notes: dict[str, None] = {}
+        contexts = {}
+
+        def here(recipe: Recipe) -> Recipe:
+            was = recipe.context
+            if was.digest not in contexts:
+                packages = pool.packages(tuple(was.sources.imports))
+                now = replace(was, packages=packages, toolchain=pool.toolchain.parts)
+                notes.update(dict.fromkeys(differences(recipe, Recipe(recipe.variant, now))))
+                contexts[was.digest] = now
+            return Recipe(recipe.variant, contexts[was.digest])
+
+        plans = [[(v.labels, here(v.recipe)) for v in part.variants] for part in contents.parts]
+        report.notes = list(notes)
+        recipes = {recipe.key: recipe for plan in plans for _, recipe in plan}
+        errors = {r.key: outcome.error for r, outcome in pool.compile(list(recipes.values()))}
+        for part, plan in zip(contents.parts, plans, strict=True):
+            what = f"{part.kernel.name} for {part.arch}"
+            if error := next(filter(None, (errors[recipe.key] for _, recipe in plan)), None):
+                report.problems.append(f"{what} does not compile here:\n{error}")
+                continue
+            job = library_job(part.kernel.selectors, plan, pool.toolchain)
+            list(pool.link([job]))
+            record = sealed.read_cached(scratch, job.key)
+            report.rebuilt += 1
+            if record is None or digest(record.payload) != part.library.digest:
+                report.problems.append(f"{what} compiles to other bytes than the release holds.")

@@ -1,0 +1,133 @@
+"""Stored formats. `formats/1` is what format 1 wrote, less its library, and must always open."""
+
+import json
+import random
+import shutil
+from contextlib import suppress
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import aot
+from aot.digests import canonical, digest
+from aot.operations.contents import Contents
+from aot.records import read_record
+from aot.store import open_store, releases, sealed, tags
+
+FIXTURE = Path(__file__).parent / "formats" / "1"
+(RELEASE,) = (path.name for path in (FIXTURE / "releases").iterdir())
+(RECORD,) = (f"builds/{path.name}" for path in (FIXTURE / "builds").iterdir())
+TAG = "tags/prod/current"
+ODD_VALUES = [None, True, -1, 2**70, 1.5, "", "x", "../x", [], [[]], [1, 2], {}, {"a": 1}]
+
+
+@pytest.fixture
+def store(tmp_path):
+    shutil.copytree(FIXTURE, tmp_path / "store")
+    return open_store(tmp_path / "store")
+
+
+def put_index(store, document):
+    data = canonical(document)
+    store.put(releases.index_key(digest(data)), data)
+    return digest(data)
+
+
+def test_format_1_opens_whole(store):
+    kernels = aot.open("prod", store=store.url)
+    assert (kernels.digest, list(kernels)) == (RELEASE, ["shift"])
+    assert kernels.get("shift", step=2) is not kernels.get("shift", step=1)
+    first, second, third = tags.history(store, "prod")
+    assert (first.release, first.previous, first.rollback) == (RELEASE, None, False)
+    assert (third.release, third.previous, third.rollback) == (RELEASE, second.release, True)
+    record = read_record(store, RECORD)
+    assert (record["state"], record["release"], record["compiled"]) == ("succeeded", RELEASE, 2)
+    contents = Contents(store, RELEASE)
+    assert [built.recipe.variant.values["step"] for built in contents.parts[0].variants] == [1, 2]
+    sources = [
+        releases.read_blob(store, RELEASE, *b) for b in contents.blobs() if b[0] == "sources"
+    ]
+    assert b"FACTOR = 2\n" in sources
+
+
+def test_what_is_written_today_is_format_1(store, project):
+    project.edit("shift.yaml", "[float32, float64]\nparams: {step: 1}", "float32\n  step: [1, 2]")
+    result = project.build(tag="prod")
+    fresh = open_store(project.store)
+
+    def outline(value):
+        if isinstance(value, dict):
+            return {key: outline(item) for key, item in value.items()}
+        return [outline(item) for item in value[:1]] if isinstance(value, list) else None
+
+    def documents(store, release, record):
+        index = json.loads(store.get(releases.index_key(release)))
+        tag = sealed.unseal(TAG, store.get(TAG)).header
+        return [outline(document) for document in (index, tag, json.loads(store.get(record)))]
+
+    assert documents(fresh, result.release, f"builds/{result.id}.json") == documents(
+        store, RELEASE, RECORD
+    )
+    assert releases.read_index(store, RELEASE).encode() == store.get(releases.index_key(RELEASE))
+
+
+def test_a_newer_format_is_refused_with_advice(store, monkeypatch):
+    newer = put_index(store, {"format": 2, "anything": "else"})
+    store.put(RECORD, b'{"format": 2}')
+    with monkeypatch.context() as patch:
+        patch.setattr(sealed, "FORMAT", 2)
+        for key in (TAG, "tags/prod/history/9"):
+            sealed.write(store, key, {})
+    for read in (
+        lambda: aot.open(newer, store=store.url),
+        lambda: aot.open("prod", store=store.url),
+        lambda: tags.history(store, "prod"),
+        lambda: read_record(store, RECORD),
+    ):
+        with pytest.raises(aot.CompatibilityError, match=r"has format 2.*Upgrade cute-aot"):
+            read()
+
+
+@pytest.mark.parametrize("key", [TAG, releases.index_key(RELEASE)])
+def test_any_damage_to_a_tag_or_an_index_is_an_integrity_error_that_names_it(store, key, tmp_path):
+    rng, original = random.Random(1), store.get(key)
+    for turn in range(300):
+        data, at = bytearray(original), rng.randrange(len(original))
+        if turn % 3 == 0:
+            data[at] ^= 1 << rng.randrange(8)
+        else:
+            data[at:] = rng.randbytes(rng.randrange(9)) + b"!" if turn % 3 == 1 else b""
+        Path(store.url, key).write_bytes(data)
+        with pytest.raises(aot.IntegrityError, match=key):
+            aot.open("prod", store=store.url, cache_dir=tmp_path / "cache")
+
+
+def mutated(rng, value):
+    """`value` with one part, at any depth, replaced or removed."""
+    if not isinstance(value, dict | list) or not value or rng.random() < 0.12:
+        return rng.choice(ODD_VALUES)
+    copy = type(value)(value)
+    place = rng.choice(list(copy) if isinstance(copy, dict) else range(len(copy)))
+    if rng.random() < 0.1:
+        del copy[place]
+    else:
+        copy[place] = mutated(rng, copy[place])
+    return copy
+
+
+def test_malformed_content_with_a_right_digest_raises_only_our_errors(store, tmp_path):
+    rng, x = random.Random(2), np.zeros(4, np.float32)
+    index = json.loads(store.get(releases.index_key(RELEASE)))
+    tag = sealed.unseal(TAG, store.get(TAG)).header
+    opened = 0
+    for _ in range(600):
+        body = canonical(mutated(rng, tag)) + b"\n"
+        Path(store.url, TAG).write_bytes(digest(body).encode() + b"\n" + body)
+        changed = {**index, "kernels": mutated(rng, index["kernels"])}
+        for ref in ("prod", put_index(store, rng.choice([changed, mutated(rng, index)]))):
+            with suppress(aot.AotError):
+                kernels = aot.open(ref, store=store.url, cache_dir=tmp_path / "cache")
+                opened += 1
+                kernels.get("shift", step=1)(x, x)
+    assert 10 < opened < 600
