@@ -42,9 +42,14 @@ def grouped(x, y, factor, others):
     pass
 
 
-def fakes():
+@cute.jit
+def remainder(x, y, factor):
+    y[1, 0] = (-x[1, 0].to(cutlass.Int32) % 7).to(cutlass.Float32)
+
+
+def fakes(step=4):
     rows = cute.sym_int(divisibility=2)
-    strides = (cute.sym_int64(divisibility=4), 1)
+    strides = (cute.sym_int64(divisibility=step), 1)
     return [make_fake_tensor(cutlass.Float32, (rows, 4), strides, assumed_align=16) for _ in "xy"]
 
 
@@ -66,6 +71,17 @@ def real():
         return dense.mark_compact_shape_dynamic(0, divisibility=2)
 
     cute.compile(negate, tensor(), np.zeros((2, 4), np.float32), 0.0)
+
+
+def optioned(form):
+    if form == "brackets":
+        cute.compile[cute.DivmodSemantics("python")](remainder, *fakes(), 0.0)
+    else:
+        cute.compile(remainder, *fakes(), 0.0, options=f"--divmod-semantics={form}")
+
+
+def same_strides():
+    cute.compile(negate, *fakes(step=1), 0.0)
 
 
 def nested():
@@ -100,6 +116,7 @@ GOOD = {
     "by_number": {"function": "several", "matrix": {"nth": [1, 3]}, "pick": "$nth"},
     "forgotten": {"args": {"factor": None}},
     "fixed": {"args": {"factor": None}, "params": {"factor": 3}},
+    "optioned": {"function": "optioned", "matrix": {"form": ["legacy", "python", "brackets"]}},
     "from_real": {"function": "real"},
 }
 BAD = {
@@ -125,6 +142,10 @@ BAD = {
     "real_divisible": ({"function": "real", "require": []}, "args.x.shape[0] is m, and negate"),
     "real_column": ({"function": "real", "args": {"y": {**Y, "layout": "column"}}}, "stride 1"),
     "strided": ({"args": {"x": {**X, "layout": "strided"}}}, "stride 0 to be a multiple of 4"),
+    "same_strides": (
+        {"function": "same_strides", "args": {"x": {**X, "layout": "strided"}}},
+        "needs stride 0 to be stride 0 of y",
+    ),
     "align": ({"args": {"x": {**X, "align": 4}}}, "align is 4, and Scale assumes 16"),
 }
 
@@ -167,6 +188,11 @@ def test_a_compile_for_real_tensors_is_captured(release):
 def test_pick_chooses_by_name_or_by_number(release):
     assert result_of(release["by_name"], 2.0) == -20
     assert [result_of(release.get("by_number", nth=nth), 2.0) for nth in (1, 3)] == [-19, 81]
+
+
+def test_the_librarys_compiler_options_are_kept(release):
+    forms = ("legacy", "python", "brackets")
+    assert [result_of(release.get("optioned", form=form), 0.0) for form in forms] == [-3, 4, 4]
 
 
 def test_a_run_time_scalar_outside_args_comes_from_params_or_is_warned_of(first, release):

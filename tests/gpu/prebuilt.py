@@ -22,7 +22,14 @@ RELEASES = {
     **{folder.name: {"paths": folder} for folder in sorted(HERE.glob("manifests/*/"))},
 }
 # These need QuACK and FlashAttention, so another environment builds them, and only when named.
-LIBRARY_RELEASES = {"libraries": [LIBRARIES]}
+LIBRARY_RELEASES = {
+    "libraries": [LIBRARIES],
+    "decoder": [
+        EXAMPLES / "rmsnorm.yaml",
+        LIBRARIES / "flash_attention.yaml",
+        EXAMPLES / "swiglu.yaml",
+    ],
+}
 
 
 def library_python():

@@ -1,5 +1,6 @@
 """Checking that every call which a manifest accepts is one that the captured compile takes."""
 
+import math
 import re
 import typing
 from collections.abc import Iterator, Mapping
@@ -16,6 +17,9 @@ from aot.dtypes import DTYPES
 from aot.spec import Scalar, Signature, Tensor
 
 _PYTHON_SCALARS = {bool: cutlass.Boolean, int: cutlass.Int32, float: cutlass.Float32}
+
+# By the id of each of the library's symbols: where it was first seen, and what it is there.
+_Shared = dict[int, tuple[str, object]]
 
 
 @dataclass(frozen=True)
@@ -58,7 +62,7 @@ def check(
     """`fakes` are the manifest's args, `given` the captured ones, `kinds` their scalar types."""
     faults: list[str] = []
     taken = {name: _taken(value) for name, value in given.items() if _is_tensor(value)}
-    shared: dict[int, tuple[str, int | str]] = {}
+    shared: _Shared = {}
     for arg in signature.args:
         if arg.name not in given:
             passed = [name for name in given if kinds[name] or name in taken]
@@ -111,9 +115,8 @@ def _scalar_faults(what: str, arg: Scalar, value: Any, kind: Any) -> Iterator[st
 
 
 def _tensor_faults(
-    what: str, arg: Tensor, fake: Any, taken: _Taken, shared: dict[int, tuple[str, int | str]]
+    what: str, arg: Tensor, fake: Any, taken: _Taken, shared: _Shared
 ) -> Iterator[str]:
-    """`shared` holds where each of the library's symbols was first seen, and the size there."""
     field = f"args.{arg.name}"
     if taken.dtype is not fake.element_type:
         yield f"{field}.dtype is {arg.dtype}, and {what} takes {_name(taken.dtype)}. Change one."
@@ -131,17 +134,42 @@ def _tensor_faults(
                 advice = f"Add `{size} % {needed.divisibility} == 0` to require."
             yield f"{place} is {size}, and {what} needs {_rule(needed)}. {advice}"
             return
-        if not isinstance(needed, int):
-            first, same = shared.setdefault(id(needed), (place, size))
-            if same != size:
-                yield f"{place} is {size}, and {what} needs it to equal {first}. Write {same}."
+        if first := _unequal(needed, place, _product([size]), shared):
+            yield f"{place} is {size}, and {what} needs it to equal {first}. Make them the same."
+            return
     for axis, needed in enumerate(taken.stride):
-        if arg.shape[axis] != 1 and not _implies(fake.stride[axis], needed):
+        if arg.shape[axis] == 1:  # its stride addresses nothing
+            continue
+        rule = _unequal(needed, f"stride {axis} of {arg.name}", _stride(arg, axis), shared)
+        if not _implies(fake.stride[axis], needed):
+            rule = _rule(needed)
+        if rule:
             yield (
-                f"{field}.layout is {arg.layout}, and {what} needs stride {axis} to be "
-                f"{_rule(needed)}. Use a dense layout whose sizes ensure that."
+                f"{field}.layout is {arg.layout}, and {what} needs stride {axis} to be {rule}. "
+                "Use a dense layout whose sizes ensure that."
             )
             return
+
+
+def _unequal(needed: Any, place: str, promised: object, shared: _Shared) -> str | None:
+    """Another place that has the same symbol, if the manifest lets the two differ."""
+    if isinstance(needed, int):
+        return None
+    first, same = shared.setdefault(id(needed), (place, promised))
+    return None if same == promised else first
+
+
+def _stride(arg: Tensor, axis: int) -> object:
+    """A value that two strides share only if they are equal in every call."""
+    if arg.order is None:
+        return _product([]) if axis == len(arg.shape) - 1 else object()
+    ranked = zip(arg.shape, arg.order, strict=True)
+    return _product([size for size, rank in ranked if rank < arg.order[axis]])
+
+
+def _product(sizes: list[int | str]) -> object:
+    numbers = (size for size in sizes if isinstance(size, int))
+    return math.prod(numbers), sorted(size for size in sizes if isinstance(size, str))
 
 
 def _implies(promised: Any, needed: Any) -> bool:

@@ -1,0 +1,111 @@
+"""The manifests over QuACK and FlashAttention: one real variant of each, and their rules."""
+
+import json
+import math
+import re
+import shutil
+
+import pytest
+from gpu.prebuilt import LIBRARIES, library_python
+from projects import Project, run
+from stand_ins import FakeTensor, answering
+
+import aot
+from aot.build.plan import plan
+from aot.compiler import cubin, packages
+from aot.compiler.toolchain import find_installation
+from aot.manifest import load
+from aot.provenance import read_recipes
+from aot.store import open_store, releases, sealed
+
+
+def copy_of_examples(root):
+    project = Project(root)
+    shutil.copytree(LIBRARIES, project.folder, dirs_exist_ok=True)
+    return project
+
+
+def variants_of(path):
+    def digests(names):
+        return {name: package.digest for name, package in packages.resolve(names).items()}
+
+    (library,) = plan(load([path]), find_installation().toolchain, digests)
+    return library.variants
+
+
+@pytest.fixture(scope="module")
+def built(tmp_path_factory):
+    """Each kernel's recipe and object."""
+    project = copy_of_examples(tmp_path_factory.mktemp("libraries"))
+    project.edit("quack_rmsnorm.yaml", ", float32]", "]")
+    project.edit("flash_attention_capped.yaml", "[30, 50]", "[30]")
+    paths = (project.folder / f"{n}.yaml" for n in ("quack_rmsnorm", "flash_attention_capped"))
+    done = run([library_python(), *project.command("build", *paths, "--json")[1:]])
+    assert done.returncode == 0, done.stderr
+    report, store = json.loads(done.stdout), open_store(project.store)
+    assert (report["compiled"], report["warnings"]) == (2, [])
+    found = {}
+    for name, kernel in releases.read_index(store, report["release"]).kernels.items():
+        ((_, recipe),) = read_recipes(store, report["release"], kernel.libraries["sm_90a"])
+        found[name] = recipe, sealed.read_cached(store, recipe.key).payload
+    return found
+
+
+@pytest.mark.parametrize(
+    ("kernel", "package", "symbol"),
+    [
+        ("quack_rmsnorm", "quack", "RMSNorm"),
+        ("flash_attention_capped", "flash_attn", "FlashAttentionForwardSm90"),
+    ],
+)
+def test_a_librarys_kernel_builds_with_no_gpu_and_is_keyed_by_its_packages(
+    built, kernel, package, symbol
+):
+    recipe, data = built[kernel]
+    (resources,) = cubin.resources(data)
+    assert symbol in resources.name
+    assert {package, "quack", "torch", "triton"} <= set(recipe.context.packages)
+
+
+def test_each_soft_cap_is_its_own_cache_entry():
+    low, high = variants_of(LIBRARIES / "flash_attention_capped.yaml")
+    assert low.recipe.key != high.recipe.key
+    texts = [v.recipe.variant.values["score_mod"]["function"]["expr"] for v in (low, high)]
+    assert [re.findall(r"\d\d", text) for text in texts] == [["30", "30"], ["50", "50"]]
+
+
+@pytest.fixture(scope="module")
+def attention(tmp_path_factory):
+    """The example's real dispatcher, on the host, before objects that launch nothing."""
+    project = copy_of_examples(tmp_path_factory.mktemp("rules"))
+    project.edit("flash_attention.yaml", "arch: sm_90a", "arch: host")
+    path, store = project.folder / "flash_attention.yaml", open_store(project.store, create=True)
+    for planned in variants_of(path):
+        stub = answering({planned.recipe.symbol: 0}, project.root / "stub.o")
+        sealed.write(store, planned.recipe.key, {"seconds": 0}, stub)
+    aot.build.build(path, store=project.store)
+    return project.open()
+
+
+def tensor(*shape, padding=0):
+    padded = (*shape[:-1], shape[-1] + padding)
+    return FakeTensor("bfloat16", shape, tuple(math.prod(padded[i + 1 :]) for i in range(4)))
+
+
+@pytest.mark.parametrize(
+    ("q", "k", "message"),
+    [
+        (tensor(2, 9, 4, 128), tensor(2, 7, 2, 128), "hq == "),
+        (tensor(2, 9, 8, 96), tensor(2, 7, 2, 96), r"shape\[3\] is 96"),
+        (tensor(2, 9, 8, 128), tensor(2, 7, 2, 128, padding=4), "mK.strides"),
+        (tensor(2, 9, 8, 128), tensor(2, 0, 2, 128), "sk >= 1"),
+    ],
+)
+def test_a_call_that_attention_would_not_check_launches_nothing(attention, q, k, message):
+    kernel, before = attention.get("flash_attention", causal=True), attention.stats()["launches"]
+    with pytest.raises(aot.NoVariantError, match=message):
+        kernel(q, k, k, q, 0.1)
+    assert attention.stats()["launches"] == before
+    q, k = tensor(2, 9, 8, 128), tensor(2, 7, 2, 128)
+    kernel(q, k, k, q, 0.1)
+    assert attention.stats()["launches"] == before + 1
