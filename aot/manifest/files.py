@@ -13,8 +13,10 @@ from aot.manifest.nodes import Node, Problems
 from aot.manifest.reader import kernel_name, read_manifest
 
 # In a folder, a YAML file with none of these keys is something else, such as a kernel's data.
-_TELLTALE = re.compile(rb"""(^|[\r\n{,])[ \t]*["']?(kernel|entry|factory|expr|arch)["']?[ \t]*:""")
-_KEYS = {"kernel", "entry", "factory", "expr", "arch"}
+_TELLTALE = re.compile(
+    rb"""(^|[\r\n{,])[ \t]*["']?(kernel|entry|factory|capture|expr|arch)["']?[ \t]*:"""
+)
+_KEYS = {"kernel", "entry", "factory", "capture", "expr", "arch"}
 _MAX_SHOWN = 100
 
 
