@@ -19,7 +19,7 @@ fleet-demo: setup
 	$(BIN)/python examples/fleet_demo.py
 
 test: setup
-	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist loadfile
+	$(BIN)/python -m pytest --numprocesses 3 --dist loadfile
 
 lint: setup
 	$(BIN)/ruff check .

@@ -10,7 +10,7 @@ Term: TypeAlias = "int | str | tuple[str, Term, Term]"
 
 INT64_MIN, INT64_MAX = -(2**63), 2**63 - 1
 
-_ARITHMETIC: dict[str, Callable[[int, int], int]] = {
+OPERATORS: dict[str, Callable[[Any, Any], Any]] = {
     "+": operator.add,
     "-": operator.sub,
     "*": operator.mul,
@@ -42,7 +42,7 @@ def evaluate(term: Term, sizes: Mapping[str, int]) -> int | None:
     b = evaluate(right, sizes)
     if b is None or (b == 0 and op in ("//", "%")):
         return None
-    value = int(bool(b)) if op in ("and", "or") else int(_ARITHMETIC[op](a, b))
+    value = int(bool(b)) if op in ("and", "or") else int(OPERATORS[op](a, b))
     return value if INT64_MIN <= value <= INT64_MAX else None
 
 

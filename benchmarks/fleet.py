@@ -79,7 +79,7 @@ def cpu_seconds(service: Service) -> float:
     return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
 
 
-def pool(bench: Bench, count: int = 256, rounds: int = 2) -> None:
+def pool(bench: Bench, count: int = 256, rounds: int = 3) -> None:
     write_workload(bench.folder, count)
     seconds, releases = {"local pool": 0.0, "fleet": 0.0}, set()
     for turn in range(rounds):

@@ -35,6 +35,7 @@ args:
 """
 PROLOGUE = """
 import sys, time, numpy
+sys.modules["ml_dtypes"] = None  # tvm-ffi would import it, which would flatter the ratio
 x = numpy.ones(1, "float32")
 started = time.perf_counter()
 """

@@ -66,15 +66,15 @@ class Compiler:
         with suppress(BuildError), self._server(recipe):
             pass
 
-    def compile(self, recipe: Recipe, limits: Limits, slot: Slot) -> Outcome:
+    def compile(self, recipe: Recipe, limits: Limits, slot: Slot, *, look: bool = True) -> Outcome:
         """Put the recipe's object in the store, or say why it has none.
 
         `slot` is held only while a core is in use, so that another thread can compile while this
-        one waits for the store.
+        one waits for the store. With `look`, an object that is there by now is not compiled again.
         """
         try:
             _check_paths(recipe.context.sources)
-            if sealed.read_cached(self._store, recipe.key):
+            if look and sealed.read_cached(self._store, recipe.key):
                 return Outcome(cached=True)
             files = self._files(recipe.context)
             with slot():

@@ -137,6 +137,10 @@ class Broker:
         taken, holder = batch.execute()
         return None if taken else bytes(holder)
 
+    def was_answered(self, subject: str) -> bool:
+        """Whether a job on this subject ended lately, for any build."""
+        return bool(self.redis.exists(f"{_PREFIX}:answered:{subject}"))
+
     def renew(self, leases: Mapping[str, Ticket]) -> None:
         batch = self.redis.pipeline(transaction=False)
         for subject, ticket in leases.items():
@@ -172,6 +176,7 @@ class Broker:
         batch.rpush(answers, json.dumps({**answer, "number": ticket.number}))
         batch.expire(answers, _KEEP_SECONDS).delete(f"{_PREFIX}:started:{ticket}")
         if subject:
+            batch.set(f"{_PREFIX}:answered:{subject}", 1, ex=_KEEP_SECONDS)
             batch.eval(_RELEASE, 1, f"{_PREFIX}:lease:{subject}", str(ticket))
         batch.execute()
 

@@ -96,7 +96,7 @@ class Courier:
         job, ticket = waiting[0], Ticket(self._build, next(self._numbers))
         self._app.send_task(
             messages.TASK,
-            [messages.encode(job.work, ticket, alone=bool(job.died_on))],
+            [messages.encode(job.work, ticket, again=bool(job.subject), alone=bool(job.died_on))],
             task_id=str(ticket),
             queue=broker.queue_name(self._toolchain),
             priority=broker.URGENT if urgent else broker.ORDINARY,

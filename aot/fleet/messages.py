@@ -56,8 +56,10 @@ def subject(work: Work, ticket: Ticket) -> str:
     return digest_json(work.key if isinstance(work, LinkJob) else work.recipe.key)
 
 
-def encode(work: Work, ticket: Ticket, *, alone: bool) -> dict[str, Any]:
-    """`alone` asks the worker to run nothing else meanwhile."""
+def encode(
+    work: Work, ticket: Ticket, *, again: bool = False, alone: bool = False
+) -> dict[str, Any]:
+    """`again` says that the job was sent before. `alone` asks for a worker to itself."""
     body: dict[str, Any]
     if isinstance(work, CompileJob):
         body = {"kind": "compile", "recipe": work.recipe.to_json(), "limits": asdict(work.limits)}
@@ -71,7 +73,7 @@ def encode(work: Work, ticket: Ticket, *, alone: bool) -> dict[str, Any]:
         }
     else:
         body = {"kind": "probe", "imports": list(work.imports)}
-    return {"format": FORMAT, **asdict(ticket), "alone": alone, **body}
+    return {"format": FORMAT, **asdict(ticket), "again": again, "alone": alone, **body}
 
 
 def decode_ticket(message: Any) -> Ticket:

@@ -5,7 +5,6 @@ strides and `require` are looked at only where they decide the outputs.
 """
 
 import json
-import operator
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -20,20 +19,6 @@ from aot.labels import spell
 from aot.runtime.kernel import Launcher, Route
 from aot.runtime.miss import Given
 from aot.spec import Scalar, Signature, Tensor
-
-_OPERATORS: dict[str, Callable[[Any, Any], Any]] = {
-    "+": operator.add,
-    "-": operator.sub,
-    "*": operator.mul,
-    "//": operator.floordiv,
-    "%": operator.mod,
-    "==": operator.eq,
-    "!=": operator.ne,
-    "<": operator.lt,
-    "<=": operator.le,
-    ">": operator.gt,
-    ">=": operator.ge,
-}
 
 
 class Parameter(NamedTuple):
@@ -255,6 +240,6 @@ def _evaluate(term: Term, sizes: Mapping[str, Any]) -> Any:
     if op in ("and", "or"):
         return bool(a) if bool(a) == (op == "or") else bool(_evaluate(right, sizes))
     try:
-        return _OPERATORS[op](a, _evaluate(right, sizes))
+        return conditions.OPERATORS[op](a, _evaluate(right, sizes))
     except ZeroDivisionError:
         return 0

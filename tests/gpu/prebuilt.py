@@ -21,7 +21,7 @@ RELEASES = {
     "blackwell-only": {"paths": EXAMPLES / "rmsnorm.yaml", "arch": "sm_100a"},
     **{folder.name: {"paths": folder} for folder in sorted(HERE.glob("manifests/*/"))},
 }
-# These need QuACK and FlashAttention, so another environment builds them, and only when named.
+# These need QuACK and FlashAttention, so another environment builds them.
 LIBRARY_RELEASES = {
     "libraries": [LIBRARIES],
     "decoder": [
@@ -49,5 +49,5 @@ def build(store, tag):
 
 
 if __name__ == "__main__":
-    for name in sys.argv[2:] or RELEASES:
+    for name in sys.argv[2:] or [*RELEASES, *LIBRARY_RELEASES]:
         print(name, build(sys.argv[1], name))

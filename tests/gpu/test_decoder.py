@@ -1,13 +1,6 @@
 """A decoder layer of Llama 3 8B's sizes, whose norms, attention and SwiGLU are one release."""
 
 import pytest
-from gpu import prebuilt
-
-prebuilt.LIBRARY_RELEASES["decoder"] = [
-    prebuilt.EXAMPLES / "rmsnorm.yaml",
-    prebuilt.EXAMPLES / "swiglu.yaml",
-    prebuilt.LIBRARIES / "flash_attention.yaml",
-]
 
 HIDDEN, HEADS, KV_HEADS, HEAD_SIZE, INNER, EPS = 4096, 32, 8, 128, 14336, 1e-5
 SHAPES = {

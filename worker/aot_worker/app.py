@@ -10,7 +10,7 @@ from aot.fleet import broker, messages
 from aot_worker.logs import log
 from aot_worker.worker import Worker
 
-_TICK_SECONDS = 0.02
+_TICK_SECONDS = 0.05
 
 
 class _Tick(bootsteps.StartStopStep):  # type: ignore[misc]

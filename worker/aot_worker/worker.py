@@ -92,6 +92,8 @@ class Worker:
             if not self._broker.is_wanted(ticket.build):
                 return
             holder = self._broker.claim(subject, ticket)
+            # The client has listed the store, so asking it again is rarely worth a request.
+            look = bool(message.get("again")) or self._broker.was_answered(subject)
         except OUTAGE:
             return  # the client finds the job lost, and sends it again
         if holder is not None:
@@ -102,7 +104,7 @@ class Worker:
         with self._leases_lock:
             self._leases[subject] = ticket
         started = time.monotonic()
-        answer = self._attempt(work, ticket, bool(message.get("alone")))
+        answer = self._attempt(work, ticket, bool(message.get("alone")), look)
         self._answer(ticket, answer, subject)
         log(
             "job ended",
@@ -112,7 +114,7 @@ class Worker:
             seconds=round(time.monotonic() - started, 3),
         )
 
-    def _attempt(self, work: Work, ticket: Ticket, alone: bool) -> dict[str, Any]:
+    def _attempt(self, work: Work, ticket: Ticket, alone: bool, look: bool) -> dict[str, Any]:
         @contextmanager
         def slot() -> Iterator[None]:
             with self.slots.take(alone=alone):
@@ -122,7 +124,7 @@ class Worker:
 
         try:
             self._check_store(ticket.build)
-            return {"status": "done", **self._run(work, slot)}
+            return {"status": "done", **self._run(work, slot, look)}
         except Draining:
             return {"status": "returned", "reason": "its worker was stopping."}
         except UnreachableError as error:
@@ -143,11 +145,12 @@ class Worker:
                 "Give the client and every worker the same AOT_STORE."
             )
 
-    def _run(self, work: Work, slot: Slot) -> dict[str, Any]:
+    def _run(self, work: Work, slot: Slot, look: bool) -> dict[str, Any]:
         if isinstance(work, CompileJob):
             if work.recipe.variant.arch not in self.toolchain.targets:
                 raise BuildError("the job names an architecture that the toolchain lacks.")
-            return {"outcome": asdict(self._compiler.compile(work.recipe, work.limits, slot))}
+            outcome = self._compiler.compile(work.recipe, work.limits, slot, look=look)
+            return {"outcome": asdict(outcome)}
         if isinstance(work, LinkJob):
             # Otherwise a message could have any library filed under any key.
             if work.key != link_job(work.description, work.objects, self.toolchain.linker).key:
