@@ -153,8 +153,6 @@ class S3(Service):
                 *("-s3", f"-s3.config={folder / 's3.json'}", f"-s3.port={self.port}"),
                 *(f"-s3.port.grpc={free_port()}", "-s3.port.iceberg=0"),
             ],
-            # Making several volumes at once would stall the first writes for 15 s.
-            {"WEED_MASTER_VOLUME_GROWTH_COPY_1": "1"},
         )
 
     def env(self, identity: str = "admin", port: int | None = None) -> dict[str, str]:
@@ -189,7 +187,9 @@ class S3(Service):
                 client.create_bucket(Bucket=BUCKET)
             return client.put_object(Bucket=BUCKET, Key="ready", Body=b"ready" * 1000)
 
-        self.wait_until(writable)
+        # Its second write can stall for 15 s, so that one is spent here too.
+        for _ in range(3):
+            self.wait_until(writable)
 
 
 class Worker(Service):

@@ -50,6 +50,8 @@ class Courier:
         self._sent: dict[int, _Job] = {}
         self._ended: list[tuple[Work, dict[str, Any]]] = []
         self._reconciled = self._worker_seen = 0.0
+        # Until a worker takes a job, the ones that Redis lists may be dead already.
+        self._patience = _GRACE_SECONDS
 
     def run(self, works: Sequence[Work]) -> Iterator[tuple[Work, dict[str, Any]]]:
         """Each piece of work with its answer: a worker's, or `refused` with the reason."""
@@ -106,6 +108,7 @@ class Courier:
         self._sent[ticket.number] = waiting.popleft()
 
     def _take(self, answer: dict[str, Any]) -> None:
+        self._patience = _NO_WORKER_SECONDS
         job = self._sent.pop(answer["number"], None)
         if job is None:
             return
@@ -131,6 +134,8 @@ class Courier:
         self._count_workers()
         queued = self._broker.queued(broker.queue_lists(self._toolchain)) if self._sent else set()
         holders = self._broker.holders(job.subject for job in self._sent.values())
+        if any(holders):
+            self._patience = _NO_WORKER_SECONDS
         now, missing = time.monotonic(), []
         for (number, job), holder in zip(self._sent.items(), holders, strict=True):
             ticket = Ticket(self._build, number)
@@ -166,8 +171,8 @@ class Courier:
         self._window = 3 * sum(worker.slots for worker in mine) + 4
         if mine:
             self._worker_seen = time.monotonic()
-        elif time.monotonic() > self._worker_seen + _NO_WORKER_SECONDS:
+        elif time.monotonic() > self._worker_seen + self._patience:
             raise BuildError(
                 f"the fleet has had no worker with toolchain {self._toolchain.digest[:12]} for "
-                f"{_NO_WORKER_SECONDS} s. Start one, and build again: finished variants are cached."
+                f"{self._patience:g} s. Start one, and build again: finished variants are cached."
             )

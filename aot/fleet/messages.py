@@ -59,7 +59,7 @@ def subject(work: Work, ticket: Ticket) -> str:
 def encode(
     work: Work, ticket: Ticket, *, again: bool = False, alone: bool = False
 ) -> dict[str, Any]:
-    """`again` says that the job was sent before. `alone` asks for a worker to itself."""
+    """`again`: the job was sent before. `alone`: it should have a worker to itself."""
     body: dict[str, Any]
     if isinstance(work, CompileJob):
         body = {"kind": "compile", "recipe": work.recipe.to_json(), "limits": asdict(work.limits)}

@@ -89,6 +89,9 @@ def test_no_worker_a_missing_package_and_another_store_are_named(fleet, monkeypa
     fleet.store += "-other"
     assert "every worker the same AOT_STORE" in fleet.result(fleet.submit(), status=1)["error"]
 
+    fleet.workers[0].stop()
+    assert "no worker" in fleet.result(fleet.submit(), status=1)["error"]
+
 
 def test_several_toolchains_need_a_choice(fleet):
     import tvm_ffi
