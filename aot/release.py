@@ -35,8 +35,8 @@ class Kernel:
     # Which axis decides a part of the signature, such as "x.shape[1]": "hidden".
     origins: dict[str, str]
     libraries: dict[str, Library]
-    # Each distinct [labels, signature] of its variants. It stays JSON text, as it grows with the
-    # matrix and only the frameworks' operators read it.
+    # The digest of a JSON list of each distinct [labels, signature]. It grows with the matrix,
+    # and only the frameworks' operators read it.
     signatures: str
 
 
@@ -84,6 +84,7 @@ def _kernel(item: dict[str, Any]) -> Kernel:
     if not (
         all(find_arch(arch) == arch for arch in libraries)
         and all(is_digest(lib.digest) and is_digest(lib.recipes) for lib in libraries.values())
+        and is_digest(kernel.signatures)
         and all(0 < lib.variants < 2**31 for lib in libraries.values())
         and all(isinstance(name, str) for name in names)
         and all(isinstance(labels, list) and labels for labels in kernel.axes.values())

@@ -51,7 +51,9 @@ def publish(
             blobs |= {("sources", name): data for name, data in snapshot.contents.items()}
         kernel = library.manifest.kernel
         if kernel not in kernels:
-            kernels[kernel] = _kernel([lib for lib in libraries if lib.manifest.kernel == kernel])
+            signatures = _signatures([lib for lib in libraries if lib.manifest.kernel == kernel])
+            blobs["signatures", digest(signatures)] = signatures
+            kernels[kernel] = _kernel(library, digest(signatures))
         kernels[kernel].libraries[library.arch] = Library(
             name, size, len(library.variants), digest(recipes), glibc
         )
@@ -74,10 +76,14 @@ def publish(
     return release
 
 
-def _kernel(libraries: Sequence[PlannedLibrary]) -> Kernel:
+def _signatures(libraries: Sequence[PlannedLibrary]) -> bytes:
     points = [variant.point for library in libraries for variant in library.variants]
-    manifest, signature = libraries[0].manifest, points[0].variant.signature
     forms = (canonical([list(p.labels.items()), p.variant.signature.to_json()]) for p in points)
+    return b"[" + b",".join(dict.fromkeys(forms)) + b"]"
+
+
+def _kernel(library: PlannedLibrary, signatures: str) -> Kernel:
+    manifest, signature = library.manifest, library.variants[0].point.variant.signature
     return Kernel(
         name=manifest.kernel,
         manifest=manifest.path.name,
@@ -87,5 +93,5 @@ def _kernel(libraries: Sequence[PlannedLibrary]) -> Kernel:
         selectors=manifest.selectors,
         origins=manifest.origins,
         libraries={},
-        signatures=f"[{b','.join(dict.fromkeys(forms)).decode()}]",
+        signatures=signatures,
     )

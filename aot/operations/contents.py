@@ -45,6 +45,7 @@ class Contents:
 
 def _blobs(part: Part) -> Iterator[tuple[str, str]]:
     yield "libraries", part.library.digest
+    yield "signatures", part.kernel.signatures
     yield "recipes", part.library.recipes
     for context in {id(v.recipe.context): v.recipe.context for v in part.variants}.values():
         yield from (("sources", name) for name in context.sources.files.values())

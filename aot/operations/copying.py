@@ -25,15 +25,18 @@ def fetch(url: str, ref: str, cache_dir: str | None, archs: Sequence[str] = ()) 
         chips.append(split_arch(arch)[0])
     fetcher = Fetcher(url, cache, offline=False, fall_back=False)
     release = fetcher.resolve(ref)
+    kernels = fetcher.index(release).kernels.values()
     libraries = {
         library.digest: library
-        for kernel in fetcher.index(release).kernels.values()
+        for kernel in kernels
         for arch, library in kernel.libraries.items()
         if not chips or arch == HOST or any(runnable(chip, [arch]) for chip in chips)
     }
     with ThreadPoolExecutor(PARALLEL) as pool:
         list(pool.map(lambda one: len(fetcher.library(release, one)[0]), libraries.values()))
-    for name in (f"{release}.json", *(f"{digest}.so" for digest in libraries)):
+        list(pool.map(lambda kernel: len(fetcher.signatures(release, kernel)), kernels))
+    documents = (f"{name}.json" for name in (release, *(kernel.signatures for kernel in kernels)))
+    for name in (*documents, *(f"{digest}.so" for digest in libraries)):
         if not os.path.exists(cache.path(name) or ""):
             raise StoreError(
                 f"the cache at {cache.folder} did not keep the release. "

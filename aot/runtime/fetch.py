@@ -4,7 +4,7 @@ import warnings
 
 from aot.digests import is_digest
 from aot.errors import NotFoundError, UnreachableError
-from aot.release import Index, Library
+from aot.release import Index, Kernel, Library
 from aot.runtime.cache import DiskCache
 from aot.runtime.locks import lock
 from aot.store import Store, open_store, releases, tags
@@ -58,6 +58,15 @@ class Fetcher:
             data = releases.read_index_bytes(self._store(f"release {release[:12]}"), release)
             self.cache.write(name, data)
         return Index.decode(data, release)
+
+    def signatures(self, release: str, kernel: Kernel) -> bytes:
+        name = f"{kernel.signatures}.json"
+        data = self.cache.read(name, kernel.signatures)
+        if data is None:
+            store = self._store(f"the signatures of {kernel.name!r}")
+            data = releases.read_blob(store, release, "signatures", kernel.signatures)
+            self.cache.write(name, data)
+        return data
 
     def library(self, release: str, library: Library) -> tuple[bytes, str | None]:
         """Its verified bytes, and a file with the same bytes if the cache can be trusted to."""

@@ -48,7 +48,7 @@ class Interface:
         self.route, self._name = route, route.kernel.name
         self.members = [
             Member(dict(labels), 0, "", Signature.from_json(signature))
-            for labels, signature in json.loads(route.kernel.signatures)
+            for labels, signature in json.loads(route.signatures())
             if route.is_chosen(dict(labels))
         ]
         if not self.members:

@@ -57,7 +57,9 @@ class Route:
         release: str,
         chosen: dict[str, Label],
         load: Callable[[Kernel, str], Native],
+        signatures: Callable[[], bytes],
     ) -> None:
+        self.signatures = signatures
         self.kernel, self.release, self.chosen, self._load = kernel, release, chosen, load
         self.misses = 0
         self._links: list[_Link] = []

@@ -1,5 +1,6 @@
 """Opening a release, and finding its kernels."""
 
+import functools
 import os
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -68,7 +69,9 @@ class Kernels:
         kernel = self._kernel(name)
         chosen = self._choose(kernel, labels)
         key = name, *(f"{axis}={spell(label)}" for axis, label in chosen.items())
-        route = self._routes.setdefault(key, Route(kernel, self.digest, chosen, self._load))
+        signatures = functools.partial(self._fetcher.signatures, self.digest, kernel)
+        fresh = Route(kernel, self.digest, chosen, self._load, signatures)
+        route = self._routes.setdefault(key, fresh)
         self._asked[question] = route.launcher
         return route.launcher
 

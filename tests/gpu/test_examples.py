@@ -218,20 +218,22 @@ def test_the_demo_runs_on_the_gpu(store_with, tmp_path):
 
 
 def test_an_export_is_preloaded_and_run_by_a_user_with_no_root_network_or_home(store_with):
-    pytest.importorskip("cupy", reason="this GPU test launches CuPy arrays")
     code = """if True:
         import os, sys
         sys.modules.update(dict.fromkeys(["yaml", "boto3", "celery", "cutlass", "torch"]))
-        import cupy as cp, numpy as np, aot
+        sys.path.append(sys.argv[2])
+        import numpy as np, aot
+        from gpu_array import GpuArray
         assert os.geteuid() and not os.access(sys.argv[1], os.W_OK)
         sys.addaudithook(lambda event, args: event.startswith("socket.") and os._exit(9))
         kernels = aot.open("examples", store=sys.argv[1], offline=True)
         kernels.preload("transpose")
         assert kernels.stats()["downloads"] == 1
         x = np.arange(35, dtype="float32").reshape(5, 7)
-        y = cp.asarray(np.zeros((7, 5), "float32"))
-        kernels["transpose"](cp.asarray(x), y)
-        print((y.get() == x.T).all(), kernels.stats()["downloads"])
+        y = np.zeros((7, 5), "float32")
+        kernels["transpose"](GpuArray(x), on_gpu := GpuArray(y))
+        on_gpu.copy_back()
+        print((y == x.T).all(), kernels.stats()["downloads"])
     """
     with tempfile.TemporaryDirectory() as folder:
         aot_command = [sys.executable, "-m", "aot", "--store", store_with("examples")]
@@ -239,7 +241,7 @@ def test_an_export_is_preloaded_and_run_by_a_user_with_no_root_network_or_home(s
         run(["chmod", "-R", "a=rX", folder])
         nobody = ["setpriv", "--reuid=65534", "--regid=65534", "--clear-groups"]
         plain = ["unshare", "--net", *nobody] if os.geteuid() == 0 else []
-        command = [*plain, sys.executable, "-c", code, folder]
+        command = [*plain, sys.executable, "-c", code, folder, ROOT / "examples"]
         done = run(command, HOME=f"{folder}/none", XDG_CACHE_HOME="")
         run(["chmod", "-R", "u+w", folder])
     assert done.stdout == "True 1\n", done.stderr

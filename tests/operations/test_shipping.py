@@ -71,7 +71,7 @@ def test_fetch_leaves_all_that_a_process_needs(project):
 def test_audit_names_every_damaged_or_missing_file(project):
     folder = project.store / "releases" / project.releases[2]
     assert (
-        project.json("audit", "prod")["files"] == sum(p.is_file() for p in folder.rglob("*")) == 5
+        project.json("audit", "prod")["files"] == sum(p.is_file() for p in folder.rglob("*")) == 6
     )
     (library,), (source, _) = (folder / "libraries").iterdir(), (folder / "sources").iterdir()
     damage(library)
