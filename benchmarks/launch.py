@@ -65,11 +65,14 @@ def measure(folder: Path) -> None:
                 function(x, y, 2.0)
             times[name].append((time.perf_counter() - start) / CALLS * 1e6)
     medians = {name: statistics.median(values) for name, values in times.items()}
+    ratios = [a / b for a, b in zip(times["dispatcher"], times["raw export"], strict=True)]
     report = {
         "gpu": torch.cuda.get_device_name(),
         "microseconds": {name: round(value, 3) for name, value in medians.items()},
         "quartiles": {n: [round(q, 3) for q in statistics.quantiles(t)] for n, t in times.items()},
-        "ratio": round(medians["dispatcher"] / medians["raw export"], 3),
+        "ratio of medians": round(medians["dispatcher"] / medians["raw export"], 3),
+        # Neighbouring rounds share the machine's drift, so this one is the steadier.
+        "median of ratios": round(statistics.median(ratios), 3),
     }
     print(json.dumps(report))
 

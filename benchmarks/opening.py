@@ -6,6 +6,7 @@ One host variant is compiled. The cache is then filled with copies of its object
 variants' symbols, so the libraries have real code and real sizes, with no hour of compiling.
 """
 
+import compileall
 import statistics
 import subprocess
 import sys
@@ -77,6 +78,8 @@ def python(code: str, *args: object) -> str:
 
 
 def main(root: Path) -> None:
+    # An installed package has bytecode, as tvm-ffi does, and a checkout may not.
+    compileall.compile_dir(Path(aot.__file__).parent, quiet=1)
     write(root / "one", 1, [1], "n")
     release = aot.build.build(root / "one", store=root / "one" / "store").release
     (library,) = (root / "one" / "store").glob(f"releases/{release}/libraries/*")
