@@ -6,45 +6,29 @@ import os
 import signal
 import sys
 from collections.abc import Sequence
+from importlib import import_module
+from importlib.util import find_spec
 from types import ModuleType
 from typing import Any, NoReturn
 
 from aot import __version__
-from aot.cli import (
-    audit,
-    build,
-    check,
-    diff,
-    doctor,
-    export,
-    fetch,
-    gc,
-    init,
-    rollback,
-    schema,
-    show,
-    tag,
-)
 from aot.cli.command import Report
 from aot.errors import AotError, ManifestError, UsageError
 
+_NAMES = (
+    *("init", "check", "build", "verify", "tune", "show", "diff", "tag", "rollback", "fetch"),
+    *("export", "misses", "cover", "dashboard", "audit", "gc", "doctor", "schema"),
+)
 COMMANDS: dict[str, ModuleType] = {
-    "init": init,
-    "check": check,
-    "build": build,
-    "show": show,
-    "diff": diff,
-    "tag": tag,
-    "rollback": rollback,
-    "fetch": fetch,
-    "export": export,
-    "audit": audit,
-    "gc": gc,
-    "doctor": doctor,
-    "schema": schema,
+    name: import_module(f"aot.cli.{name}") for name in _NAMES if find_spec(f"aot.cli.{name}")
 }
 # The modules that each extra brings.
-_EXTRAS = {"yaml": "build", "tqdm": "build", "packaging": "build"}
+_EXTRAS = {
+    **dict.fromkeys(("yaml", "tqdm", "packaging"), "build"),
+    **dict.fromkeys(("numpy", "ml_dtypes", "cuda", "cuda.bindings"), "measure"),
+    **dict.fromkeys(("flask", "waitress", "prometheus_client"), "dashboard"),
+    "redis": "metrics",
+}
 
 
 class _Terminated(KeyboardInterrupt):
