@@ -1,0 +1,1 @@
+"""What serving processes report to Redis, and what is read back from it."""

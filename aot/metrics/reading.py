@@ -1,0 +1,205 @@
+"""Reading the fleet's sums and patterns. A malformed record is skipped and counted."""
+
+import json
+import math
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, fields
+from functools import cached_property
+from typing import Any, TypeVar
+
+from aot.digests import digest, is_digest
+from aot.labels import Label, spell_point
+from aot.metrics.calls import Call, Pattern, call_from_json, natural, text, typed
+from aot.metrics.connection import Connection
+from aot.metrics.report import LATENCY_BOUNDS, LIMITS, RETENTION, STEPS, Counts, Deployment, Latency
+
+T = TypeVar("T")
+
+_MAX_STEPS = 180
+
+
+@dataclass(frozen=True)
+class Sums:
+    counts: Counts
+    latency: Latency
+    dropped: int  # records that a bound turned away. `counts` includes what they counted
+
+
+@dataclass(frozen=True)
+class Step:
+    start: int  # seconds since the epoch
+    seconds: int
+    sums: Sums
+
+
+@dataclass(frozen=True)
+class Running:
+    deployment: Deployment
+    processes: int
+
+
+@dataclass(frozen=True)
+class Seen:
+    key: str
+    pattern: Pattern
+    count: int  # since it was first seen
+    last_seen: float
+    partial: bool  # some of its calls were not recorded
+
+
+@dataclass(frozen=True)
+class Launched:
+    release: str
+    kernel: str
+    arch: str
+    labels: dict[str, Label]
+    launches: int
+    last_seen: float
+
+
+class Reader:
+    """One look at Redis: make one for each page or command. Methods raise `MetricsError`."""
+
+    def __init__(self, connection: Connection) -> None:
+        self.connection = connection
+        self._malformed: set[object] = set()
+
+    @property
+    def malformed(self) -> int:
+        """How many distinct records this reader has skipped so far."""
+        return len(self._malformed)
+
+    @cached_property
+    def now(self) -> float:
+        """By Redis's clock, which dates every record."""
+        with self.connection.asking() as redis:
+            seconds, microseconds = redis.time()
+        return float(seconds + microseconds / 1e6)
+
+    def totals(self) -> Sums:
+        """Sums that only grow, for as long as Redis keeps its data."""
+        return self._sums(["totals"])[0]
+
+    def kernels(self) -> dict[str, Counts]:
+        members = self._ask([("SMEMBERS", "kernels")])[0]
+        names = sorted(name for item in members if (name := self._parse(item, bytes.decode, item)))
+        sums = self._sums([f"kernel:{name}" for name in names])
+        return {name: one.counts for name, one in zip(names, sums, strict=True)}
+
+    def series(self, seconds: float) -> list[Step]:
+        """The last `seconds` in equal steps, oldest first, with empty ones and the current one."""
+        seconds = min(seconds, RETENTION)
+        step = next((step for step in STEPS if seconds <= step * _MAX_STEPS), max(STEPS))
+        last = int(self.now // step)
+        starts = [i * step for i in range(last - math.ceil(seconds / step) + 1, last + 1)]
+        sums = self._sums([f"series:{step}:{start}" for start in starts])
+        return [Step(start, step, one) for start, one in zip(starts, sums, strict=True)]
+
+    def running(self) -> list[Running]:
+        """The deployments that have live processes, the largest first."""
+        records = self._ask([("ZREVRANGE", "deployments", 0, LIMITS.deployments - 1)])[0]
+        counts = self._ask(
+            ("ZCOUNT", f"processes:{digest(record)[:24]}", self.now, "+inf") for record in records
+        )
+        found = [
+            Running(deployment, count)
+            for record, count in zip(records, counts, strict=True)
+            if (deployment := self._parse(record, _deployment, record)) and count
+        ]
+        return sorted(found, key=lambda running: -running.processes)
+
+    def launched(self, release: str | None = None, seconds: float = RETENTION) -> list[Launched]:
+        """The variants that were launched in the last `seconds`, the busiest first."""
+        found: dict[object, Launched] = {}
+        for seen in self.patterns("hits", seconds):
+            pattern, labels = seen.pattern, seen.pattern.variant or {}
+            if release in (None, pattern.release):
+                place = pattern.release, pattern.kernel, str(pattern.arch)
+                key = *place, spell_point(labels)
+                before = found.get(key) or Launched(*place, labels, 0, seen.last_seen)
+                found[key] = Launched(
+                    *place, labels, before.launches + seen.count, before.last_seen
+                )
+        return sorted(found.values(), key=lambda launched: -launched.launches)
+
+    def patterns(self, kind: str, seconds: float = RETENTION) -> list[Seen]:
+        """The "hits" or "misses" of the last `seconds`, the latest first."""
+        reply = self._ask([("ZREVRANGEBYSCORE", kind, "+inf", self.now - seconds, "WITHSCORES")])[0]
+        keys, times = [key.decode(errors="replace") for key in reply[::2]], reply[1::2]
+        hashes = self._ask(("HGETALL", f"pattern:{key}") for key in keys)
+
+        def parse(key: str, time: bytes, record: dict[bytes, bytes]) -> Seen:
+            pattern = Pattern.from_json(json.loads(record[b"pattern"]))
+            if pattern.is_miss != (kind == "misses") or not float(time) < 2**37:
+                raise ValueError("it is misfiled")
+            count = natural(int(record[b"count"]))
+            return Seen(key, pattern, count, float(time), b"partial" in record)
+
+        records = zip(keys, times, hashes, strict=True)
+        return [s for item in records if (s := self._parse(f"pattern:{item[0]}", parse, *item))]
+
+    def calls(self, patterns: Sequence[Seen]) -> list[tuple[list[Call], bool]]:
+        """Each pattern's recorded calls, and whether those are all that were made."""
+        found = []
+        replies = self._ask(("SMEMBERS", f"calls:{seen.key}") for seen in patterns)
+        for seen, records in zip(patterns, replies, strict=True):
+            parsed = [self._parse((seen.key, item), _call, item) for item in sorted(records)]
+            calls = [call for call in parsed if call is not None]
+            found.append((calls, not seen.partial and 0 < len(calls) == len(parsed)))
+        return found
+
+    def evicted(self, kind: str) -> float:
+        """The latest time at which a pattern was seen that Redis then had no room for, or 0."""
+        time = self._ask([("HGET", "evicted", kind)])[0]
+        return self._parse(("evicted", kind), float, time or 0) or 0
+
+    def _sums(self, keys: Sequence[str]) -> list[Sums]:
+        def sums(key: str, record: dict[bytes, bytes]) -> Sums:
+            def count(name: str) -> int:
+                value = record.get(name.encode()) if record else None
+                return (value is not None and self._parse((key, name), _count, value)) or 0
+
+            buckets = tuple(count(f"latency:{i}") for i in range(len(LATENCY_BOUNDS) + 1))
+            counts = Counts(*(count(field.name) for field in fields(Counts)))
+            return Sums(counts, Latency(buckets, count("microseconds") / 1e6), count("dropped"))
+
+        return list(map(sums, keys, self._ask(("HGETALL", key) for key in keys)))
+
+    def _ask(self, commands: Iterable[tuple[Any, ...]]) -> list[Any]:
+        """The replies, in one round trip. A key of the wrong type reads as empty."""
+        asked = list(commands)
+        with self.connection.asking() as redis:
+            pipeline = redis.pipeline(transaction=False)
+            for command, key, *rest in asked:
+                pipeline.execute_command(command, self.connection.prefix + key, *rest)
+            replies: list[Any] = pipeline.execute(raise_on_error=False)
+            for position, reply in enumerate(replies):
+                if isinstance(reply, Exception):
+                    if "WRONGTYPE" not in str(reply):
+                        raise reply
+                    self._malformed.add(asked[position][1])
+                    replies[position] = ()
+        return replies
+
+    def _parse(self, name: object, parse: Callable[..., T], *record: Any) -> T | None:
+        try:
+            return parse(*record)
+        except (ValueError, TypeError, LookupError, AttributeError, RecursionError):
+            self._malformed.add(name)
+            return None
+
+
+def _count(record: bytes) -> int:
+    return natural(int(record))
+
+
+def _call(record: bytes) -> Call:
+    return call_from_json(json.loads(record))
+
+
+def _deployment(record: bytes) -> Deployment:
+    data = json.loads(record)
+    if not is_digest(data["release"]):
+        raise ValueError("no release")
+    chips = tuple(map(natural, typed(data["chips"], list)))
+    return Deployment(data["release"], text(data["store"]), text(data["ref"]), chips)

@@ -1,0 +1,125 @@
+"""The Lua script that adds a report, atomically and at most once.
+
+Keys, after the project's prefix. Each expires when nothing has renewed it for the retention.
+
+    totals                  hash: the fleet's sums
+    kernels                 set of names; `kernel:NAME` is a hash of that kernel's sums
+    series:STEP:START       hash: the sums of one step of time
+    hits, misses            sorted sets: patterns' keys by when they were last seen
+    pattern:KEY             hash: pattern, count, born, partial
+    calls:KEY               set: the pattern's distinct calls
+    evicted                 hash: for `hits` and `misses`, the latest time of a pattern let go
+    deployments             sorted set of JSON records, by when they were last seen
+    processes:KEY           sorted set: a deployment's processes by the end of their lease
+    reporters, sequences    sorted set and hash: each process's last report
+"""
+
+SCRIPT = """
+local report = cjson.decode(ARGV[1])
+local prefix, limits, retention = report.prefix, report.limits, report.retention
+local clock = redis.call('TIME')
+local now = report.at or clock[1] + clock[2] / 1e6
+
+-- A script that fails is not undone, so a key that something else spoiled must not stop it.
+local function try(command, key, ...)
+  local reply = redis.pcall(command, prefix .. key, ...)
+  if type(reply) == 'table' and reply.err then return nil end
+  return reply
+end
+
+local function add(key, increments, seconds)
+  for name, count in pairs(increments) do
+    if not try('HINCRBY', key, name, count) and not try('HSET', key, name, count) then
+      try('DEL', key)
+      try('HSET', key, name, count)
+    end
+  end
+  try('EXPIRE', key, seconds or retention)
+end
+
+-- Note when `member` was seen, then let go of what is too old or too much.
+local function touch(key, member, score, limit, forget)
+  if not try('ZADD', key, score, member) then
+    try('DEL', key)
+    try('ZADD', key, score, member)
+  end
+  try('EXPIRE', key, retention)
+  for _ = 1, 8 do
+    local oldest = try('ZRANGE', key, 0, 0, 'WITHSCORES')
+    local stale = oldest[1] and tonumber(oldest[2]) < now - retention
+    if not stale and try('ZCARD', key) <= limit then break end
+    try('ZREM', key, oldest[1])
+    forget(oldest[1], oldest[2], stale)
+  end
+end
+
+local function record(item)
+  local pattern, calls = 'pattern:' .. item.key, 'calls:' .. item.key
+  add(pattern, {count = item.count})
+  try('HSET', pattern, 'pattern', item.pattern)
+  try('HSETNX', pattern, 'born', clock[1] .. '.' .. clock[2])
+  local partial = item.partial
+  for _, call in ipairs(item.calls) do
+    if (try('SCARD', calls) or limits.calls) < limits.calls then
+      try('SADD', calls, call)
+    elseif try('SISMEMBER', calls, call) ~= 1 then
+      partial = true
+    end
+  end
+  try('EXPIRE', calls, retention)
+  if partial then try('HSET', pattern, 'partial', 1) end
+  touch(item.kind, item.key, now, limits[item.kind], function(key, seen, stale)
+    try('DEL', 'pattern:' .. key)
+    try('DEL', 'calls:' .. key)
+    if stale then return end
+    add('totals', {dropped = 1})
+    try('HSET', 'evicted', item.kind, seen)
+    try('EXPIRE', 'evicted', retention)
+  end)
+end
+
+if (tonumber(try('HGET', 'sequences', report.process) or 0) or 0) < report.sequence then
+  if not try('HLEN', 'sequences') then try('DEL', 'sequences') end
+  -- Not `try`: a Redis that is full or read-only refuses this, and the report is sent again.
+  redis.call('HSET', prefix .. 'sequences', report.process, report.sequence)
+  try('EXPIRE', 'sequences', retention)
+  touch('reporters', report.process, now, limits.processes, function(process)
+    try('HDEL', 'sequences', process)
+  end)
+
+  add('totals', report.sums)
+  for _, step in ipairs(report.steps) do
+    local start = math.floor(now / step[1]) * step[1]
+    add(string.format('series:%d:%d', step[1], start), report.sums, step[2] + step[1])
+  end
+  for name, counts in pairs(report.kernels) do
+    local room = (try('SCARD', 'kernels') or 0) < limits.kernels
+    if room or try('SISMEMBER', 'kernels', name) == 1 then
+      try('SADD', 'kernels', name)
+      try('EXPIRE', 'kernels', retention)
+      add('kernel:' .. name, counts)
+    else
+      add('totals', {dropped = 1})
+      local other = try('SRANDMEMBER', 'kernels')
+      if try('EXISTS', 'kernel:' .. other) == 0 then try('SREM', 'kernels', other) end
+    end
+  end
+  for _, item in ipairs(report.activity) do record(item) end
+  for _, deployment in ipairs(report.stopped) do
+    try('ZREM', 'processes:' .. deployment[1], report.process)
+  end
+  for _, deployment in ipairs(report.running) do
+    local key = 'processes:' .. deployment[1]
+    try('ZREMRANGEBYSCORE', key, '-inf', now)
+    touch(key, report.process, now + report.lease, limits.processes, function() end)
+    try('EXPIRE', key, math.ceil(report.lease) + 3600)
+    touch('deployments', deployment[2], now, limits.deployments, function() end)
+  end
+end
+
+local marks = {}
+for i, item in ipairs(report.activity) do
+  marks[i] = try('HGET', 'pattern:' .. item.key, 'born') or ''
+end
+return marks
+"""
