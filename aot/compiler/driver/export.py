@@ -2,7 +2,6 @@
 
 import functools
 import inspect
-import platform
 from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
@@ -14,11 +13,9 @@ from cutlass.cute import runtime
 from aot import conditions
 from aot.compiler.driver.binding import Binder, Refusal, dsl_type, parameters
 from aot.compiler.driver.capture import Replay, capture
+from aot.compiler.driver.objects import to_object
 from aot.recipe import Recipe
 from aot.spec import Scalar, Signature, Tensor, Variant
-
-# The default is the builder's own instruction set, which a serving machine may lack.
-_BASELINE_CPU = "x86-64" if platform.machine() == "x86_64" else "generic"
 
 
 def compile_recipe(recipe: Recipe, path: Path) -> list[str]:
@@ -106,9 +103,7 @@ def export(
 
     # Nothing runs here, so generating code for this process would be wasted time.
     compiled = _compiler(options, arch)(launch, *fakes, no_jit_engine=True)
-    compiled.export_to_c(
-        str(path), function_name=symbol, export_only_tvm_ffi_symbols=True, host_cpu=_BASELINE_CPU
-    )
+    path.write_bytes(to_object(compiled, symbol))
     return bool(compiled.has_gpu_module)
 
 
