@@ -5,9 +5,10 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 from aot import conditions
-from aot.digests import canonical
+from aot.digests import canonical, digest_json
 from aot.errors import IntegrityError
 from aot.labels import Label, spell
+from aot.measure.check import NO_CHECK, Check
 from aot.recipe import Context, Recipe
 from aot.release import Library, check_format
 from aot.spec import Tensor, Variant
@@ -21,17 +22,27 @@ class Built(NamedTuple):
     labels: dict[str, Label]
     recipe: Recipe
     resources: list[dict[str, Any]]  # `cubin.Resources` of each GPU kernel that it launches
+    check: Check = NO_CHECK
 
 
 def encode_recipes(variants: Iterable[Built]) -> bytes:
     contexts, items = {}, []
-    for labels, recipe, resources in variants:
+    checks: dict[str, Any] = {}
+    names: dict[int, str] = {}  # variants share few checks, so each is encoded once
+    for labels, recipe, resources, check in list(variants):
         name = recipe.context.digest
         if name not in contexts:
             contexts[name] = recipe.context.to_json()
         item = {"labels": list(labels.items()), "variant": recipe.variant.to_json()}
         items.append({**item, "context": name, "resources": resources})
-    return canonical({"format": FORMAT, "contexts": contexts, "variants": items})
+        if check != NO_CHECK:
+            if id(check) not in names:
+                encoded = check.to_json()
+                names[id(check)] = digest_json(encoded)[:16]
+                checks[names[id(check)]] = encoded
+            items[-1]["check"] = names[id(check)]
+    document = {"format": FORMAT, "contexts": contexts, "variants": items}
+    return canonical({**document, "checks": checks} if checks else document)
 
 
 def read_recipes(store: Store, release: str, library: Library) -> list[Built]:
@@ -41,11 +52,13 @@ def read_recipes(store: Store, release: str, library: Library) -> list[Built]:
         document = json.loads(data)
         check_format(document["format"], FORMAT, what)
         contexts = {name: Context.from_json(item) for name, item in document["contexts"].items()}
+        checks = {name: Check.from_json(item) for name, item in document.get("checks", {}).items()}
         return [
             Built(
                 dict(v["labels"]),
                 Recipe(Variant.from_json(v["variant"]), contexts[v["context"]]),
                 v["resources"],
+                checks[v["check"]] if "check" in v else NO_CHECK,
             )
             for v in document["variants"]
         ]

@@ -46,7 +46,7 @@ def built(tmp_path_factory):
     assert (report["compiled"], report["warnings"]) == (2, [])
     found = {}
     for name, kernel in releases.read_index(store, report["release"]).kernels.items():
-        ((_, recipe, _),) = read_recipes(store, report["release"], kernel.libraries["sm_90a"])
+        ((_, recipe, *_),) = read_recipes(store, report["release"], kernel.libraries["sm_90a"])
         found[name] = recipe, sealed.read_cached(store, recipe.key).payload
     return found
 

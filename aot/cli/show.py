@@ -1,6 +1,7 @@
 """`aot show`: list the contents of a release."""
 
 from argparse import ArgumentParser, Namespace
+from textwrap import indent
 
 from aot.cli.command import Report, plural
 from aot.labels import spell_point
@@ -16,6 +17,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> Report:
+    from aot.measure.results import Verdict
     from aot.operations.inventory import inventory
     from aot.store import open_store
 
@@ -39,4 +41,5 @@ def run(args: Namespace) -> Report:
                 parts = spell_point(variant["labels"]), variant["signature"], storage
                 lines.append("    " + "  ".join(part for part in parts if part))
                 lines += [_RESOURCES.format(**used) for used in variant["resources"]]
+                lines += [indent(str(Verdict(**one)), " " * 6) for one in variant["verdicts"]]
     return Report(found, "\n".join(lines))

@@ -7,19 +7,18 @@ process is forgotten by itself, and a Redis that restarts empty is whole again i
 import json
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from typing import Any
 from urllib.parse import urlsplit
 
 import redis
-from celery import Celery
-from kombu.exceptions import OperationalError
 from redis.backoff import NoBackoff
 from redis.retry import Retry
 
 from aot.compiler.toolchain import Toolchain
 from aot.errors import BuildError, UsageError
 from aot.fleet.messages import Ticket
+from aot.measure.devices import Device
 from aot.redaction import note_secrets, redact
 
 HEARTBEAT_SECONDS = 2.0
@@ -30,7 +29,7 @@ _TIMEOUT_SECONDS = 5
 
 # Celery's priorities. Retries, links and probes go ahead of ordinary compiles.
 URGENT, ORDINARY = 0, 1
-OUTAGE = (redis.RedisError, OperationalError, OSError)
+OUTAGE = (redis.RedisError, OSError)
 
 _PREFIX = "aot:1"
 _RELEASE = "if redis.call('get', KEYS[1]) == ARGV[1] then redis.call('del', KEYS[1]) end"
@@ -43,16 +42,38 @@ class Announcement:
     toolchain: Toolchain
 
 
+@dataclass(frozen=True)
+class Measurer:
+    """A worker that verifies and tunes. It may have no compiler."""
+
+    name: str
+    machine: str
+    devices: list[Device]  # its CPU, and each GPU
+
+    @property
+    def queues(self) -> list[str]:
+        archs = dict.fromkeys(arch for device in self.devices for arch in device.archs)
+        return [measure_queue(self.machine, arch) for arch in archs]
+
+
+def measure_queue(machine: str, arch: str) -> str:
+    # Every library holds host code too, so the CPU's kind matters beside the GPU's.
+    return f"aot.measure.{machine}.{arch}"
+
+
 def queue_name(toolchain: Toolchain) -> str:
     return f"aot.{toolchain.digest[:12]}"
 
 
-def queue_lists(toolchain: Toolchain) -> list[str]:
-    """The Redis lists that hold a toolchain's urgent and ordinary jobs."""
-    return [queue_name(toolchain), f"{queue_name(toolchain)}:{ORDINARY}"]
+def queue_lists(queue: str) -> list[str]:
+    """The Redis lists that hold a queue's urgent and ordinary jobs."""
+    return [queue, f"{queue}:{ORDINARY}"]
 
 
-def celery_app(url: str, visibility_timeout: float = 3600) -> Celery:
+def celery_app(url: str, visibility_timeout: float = 3600) -> Any:
+    # Not at the top: the dashboard reads the broker, and has no Celery.
+    from celery import Celery
+
     if url.startswith("rediss:") and "ssl_cert_reqs=" not in url:
         # Celery would otherwise accept any certificate.
         url += f"{'&' if '?' in url else '?'}ssl_cert_reqs=required"
@@ -104,29 +125,43 @@ class Broker:
 
     # ---- Workers ----
 
-    def announce(self, worker: str, announcement: Announcement) -> None:
-        data = {**vars(announcement), "toolchain": announcement.toolchain.to_json()}
+    def announce(self, worker: str, announcement: Announcement | Measurer) -> None:
+        # Two lists, as a client takes every `worker` for one with a compiler.
+        role = "measurer" if isinstance(announcement, Measurer) else "worker"
         batch = self.redis.pipeline(transaction=False)
-        batch.set(f"{_PREFIX}:worker:{worker}", json.dumps(data), ex=LEASE_SECONDS)
-        batch.sadd(f"{_PREFIX}:workers", worker).execute()
+        batch.set(f"{_PREFIX}:{role}:{worker}", json.dumps(asdict(announcement)), ex=LEASE_SECONDS)
+        batch.sadd(f"{_PREFIX}:{role}s", worker).execute()
 
     def withdraw(self, worker: str) -> None:
-        self.redis.delete(f"{_PREFIX}:worker:{worker}")
+        self.redis.delete(f"{_PREFIX}:worker:{worker}", f"{_PREFIX}:measurer:{worker}")
 
     def workers(self) -> list[Announcement]:
-        names = [
-            name.decode(errors="replace") for name in self.redis.smembers(f"{_PREFIX}:workers")
-        ]
-        records = self._values(f"worker:{name}" for name in names)
-        if gone := [name for name, record in zip(names, records, strict=True) if not record]:
-            self.redis.srem(f"{_PREFIX}:workers", *gone)
+        """Those that compile."""
         found = []
-        for record in filter(None, records):
+        for record in self._announced("worker"):
             with suppress(ValueError, TypeError, LookupError):
                 data = json.loads(record)
                 toolchain = Toolchain.from_json(data["toolchain"])
                 found.append(Announcement(str(data["name"]), int(data["slots"]), toolchain))
         return found
+
+    def measurers(self) -> list[Measurer]:
+        found = []
+        for record in self._announced("measurer"):
+            with suppress(ValueError, TypeError, LookupError):
+                data = json.loads(record)
+                devices = [Device(str(one["model"]), int(one["chip"])) for one in data["devices"]]
+                found.append(Measurer(str(data["name"]), str(data["machine"]), devices))
+        return found
+
+    def _announced(self, role: str) -> list[bytes]:
+        listing = f"{_PREFIX}:{role}s"
+        names = [name.decode(errors="replace") for name in self.redis.smembers(listing)]
+        records = self._values(f"{role}:{name}" for name in names)
+        if gone := [name for name, record in zip(names, records, strict=True) if not record]:
+            with suppress(redis.exceptions.NoPermissionError, redis.ReadOnlyError):
+                self.redis.srem(listing, *gone)
+        return [record for record in records if record]
 
     # ---- Leases: who is running what ----
 

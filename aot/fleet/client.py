@@ -10,8 +10,8 @@ from aot.compiler.jobs import LinkJob
 from aot.compiler.outcome import Outcome
 from aot.compiler.toolchain import Toolchain
 from aot.errors import BuildError, UsageError
-from aot.fleet.broker import HEARTBEAT_SECONDS, OUTAGE, Announcement, Broker
-from aot.fleet.courier import Courier
+from aot.fleet.broker import HEARTBEAT_SECONDS, Announcement, Broker
+from aot.fleet.courier import OUTAGE, Courier
 from aot.fleet.messages import CompileJob, ProbeJob
 from aot.recipe import Recipe
 

@@ -11,12 +11,15 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from kombu.exceptions import OperationalError
+
 from aot.compiler.toolchain import Toolchain
 from aot.errors import BuildError
 from aot.fleet import broker, messages
-from aot.fleet.broker import HEARTBEAT_SECONDS, OUTAGE, Broker
+from aot.fleet.broker import HEARTBEAT_SECONDS, Broker
 from aot.fleet.messages import CompileJob, Ticket, Work
 
+OUTAGE = (*broker.OUTAGE, OperationalError)
 # Workers that one job may take down, the later ones with the worker to itself.
 MAX_DEATHS = 3
 # Times that a job may vanish or be handed back without blame.
@@ -132,7 +135,8 @@ class Courier:
     def _reconcile(self) -> None:
         self._broker.keep_build(self._build)
         self._count_workers()
-        queued = self._broker.queued(broker.queue_lists(self._toolchain)) if self._sent else set()
+        lists = broker.queue_lists(broker.queue_name(self._toolchain))
+        queued = self._broker.queued(lists) if self._sent else set()
         holders = self._broker.holders(job.subject for job in self._sent.values())
         if any(holders):
             self._patience = _NO_WORKER_SECONDS

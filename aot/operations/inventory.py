@@ -3,6 +3,7 @@
 from dataclasses import asdict
 from typing import Any
 
+from aot.measure.results import library_states
 from aot.provenance import read_recipes
 from aot.release import Library
 from aot.store import Store, releases, tags
@@ -13,14 +14,18 @@ def inventory(store: Store, ref: str) -> dict[str, Any]:
     index = releases.read_index(store, release)
 
     def describe(arch: str, library: Library) -> dict[str, Any]:
+        built = read_recipes(store, release, library)
+        states = library_states(store, release, library, built)
         variants = [
             {
                 "labels": labels,
                 "signature": str(recipe.variant.signature),
                 "storage": recipe.variant.storage and recipe.variant.storage.size,
                 "resources": resources,
+                **asdict(state.verdict),
+                "verdicts": [asdict(verdict) for verdict in state.verdicts],
             }
-            for labels, recipe, resources in read_recipes(store, release, library)
+            for (labels, recipe, resources, _), state in zip(built, states, strict=True)
         ]
         return {"arch": arch, "digest": library.digest, "size": library.size, "variants": variants}
 

@@ -65,13 +65,13 @@ def _run(args: argparse.Namespace) -> int:
 
     from aot.compiler.cores import usable_cores
     from aot.compiler.toolchain import find_installation
-    from aot.fleet.broker import OUTAGE, Broker, queue_lists
+    from aot.fleet.broker import OUTAGE, Broker, queue_lists, queue_name
     from aot.store import open_store
     from aot_worker.app import serve
     from aot_worker.worker import Worker
 
     if args.print_queue:
-        print(queue_lists(find_installation().toolchain)[-1])
+        print(queue_lists(queue_name(find_installation().toolchain))[-1])
         return 0
     if not args.broker or not args.store:
         raise UsageError("set AOT_BROKER to the fleet's Redis URL, and AOT_STORE to its store.")

@@ -1,0 +1,45 @@
+"""The processors of this machine that can run a variant. Listing them makes no CUDA context."""
+
+import platform
+import re
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from aot import cuda
+from aot.arch import TARGETS, runnable
+
+
+@dataclass(frozen=True)
+class Device:
+    model: str
+    chip: int  # the compute capability; 0 is the CPU
+    ordinal: int = 0
+    uuid: str = ""
+
+    @property
+    def archs(self) -> list[str]:
+        return runnable(self.chip, TARGETS)
+
+
+def find_cpu() -> Device:
+    model = platform.machine()
+    with suppress(OSError):
+        if named := re.search(r"^model name\s*: (.+)", Path("/proc/cpuinfo").read_text(), re.M):
+            model = named[1]
+    return Device(f"CPU {model}", 0)
+
+
+def find_gpus() -> list[Device]:
+    count = cuda.device_count()
+    if not count:
+        return []
+    from aot.measure.driver import call, driver
+
+    gpus = []
+    for ordinal in range(count):
+        handle = call(driver.cuDeviceGet, ordinal)
+        model = call(driver.cuDeviceGetName, 256, handle).partition(b"\0")[0].decode().strip()
+        uuid = bytes(call(driver.cuDeviceGetUuid, handle).bytes).hex()
+        gpus.append(Device(model, cuda.chip_of(ordinal), ordinal, uuid))
+    return gpus

@@ -1,0 +1,131 @@
+"""What verifying found, kept beside a release. Reading it needs neither NumPy nor CUDA.
+
+for item in states(store, release):
+    print(item.kernel, item.arch, item.labels, item.verdict)
+"""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+from aot.digests import digest_json
+from aot.labels import Label, spell_point
+from aot.provenance import Built, read_recipes
+from aot.release import Library
+from aot.store import Store, releases, sealed
+
+VERIFIED, UNVERIFIED, FAILED = "verified", "unverified", "failed"
+NO_REFERENCE = "its manifest names no reference"
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """What one device made of one variant."""
+
+    state: str
+    reason: str | None = None  # unless it is verified
+    device: str | None = None  # the model of the GPU or CPU
+    samples: int = 0  # that passed
+    microseconds: float | None = None
+    timed_at: dict[str, int] = field(default_factory=dict)  # the sample of that time
+
+    def __str__(self) -> str:
+        text = f"{self.state} on {self.device}" if self.device else self.state
+        if self.microseconds is not None:
+            at = f" at {spell_point(self.timed_at)}" if self.timed_at else ""
+            text += f", {self.microseconds:.1f} us{at}"
+        return f"{text}: {self.reason}" if self.reason else text
+
+    @classmethod
+    def from_json(cls, data: Any) -> "Verdict":
+        match data:
+            case {
+                "state": "verified" | "unverified" | "failed",
+                "reason": str() | None,
+                "device": str() | None,
+                "samples": int(),
+                "microseconds": float() | None,
+                "timed_at": dict(),
+            }:
+                return cls(**{name: data[name] for name in cls.__dataclass_fields__})
+        raise ValueError("this is no verdict")
+
+
+@dataclass(frozen=True)
+class VariantState:
+    kernel: str
+    arch: str
+    labels: dict[str, Label]
+    verdicts: list[Verdict]  # never empty: failures first, then passes
+
+    @property
+    def verdict(self) -> Verdict:
+        """The one that counts. A failure on any device outweighs a pass on another."""
+        return self.verdicts[0]
+
+    def to_json(self) -> dict[str, Any]:
+        place = {"kernel": self.kernel, "arch": self.arch, "labels": self.labels}
+        return {**place, **asdict(self.verdict)}
+
+
+def states(store: Store, release: str) -> list[VariantState]:
+    """Every variant of a release, with all that has been recorded of it."""
+    kernels = releases.read_index(store, release).kernels.values()
+    libraries = [library for kernel in kernels for library in kernel.libraries.values()]
+
+    def read(library: Library) -> list[VariantState]:
+        return library_states(store, release, library, read_recipes(store, release, library))
+
+    return [state for found in store.each(read, libraries) for state in found]
+
+
+def library_states(
+    store: Store, release: str, library: Library, variants: Sequence[Built]
+) -> list[VariantState]:
+    """The states of one library's `variants`, as `read_recipes` gives them, in their order."""
+    recorded: list[list[Verdict]] = [[] for _ in variants]
+    for header in read_records(store, results_prefix(release, library, "verify")):
+        try:
+            verdicts = [item and Verdict.from_json(item) for item in header["verdicts"]]
+            pairs = list(zip(recorded, verdicts, strict=True))
+        except (ValueError, TypeError, LookupError):
+            continue
+        for own, verdict in pairs:
+            if verdict:
+                own.append(verdict)
+
+    untried = "`aot verify` has not run it" if store.can_list else "this store lists no results"
+    found = []
+    for built, own in zip(variants, recorded, strict=True):
+        variant = built.recipe.variant
+        own.sort(key=lambda verdict: (FAILED, VERIFIED, UNVERIFIED).index(verdict.state))
+        reason = untried if built.check.covers(variant) else NO_REFERENCE
+        known = own or [Verdict(UNVERIFIED, reason)]
+        found.append(VariantState(variant.kernel, variant.arch, built.labels, known))
+    return found
+
+
+def record_verdicts(
+    store: Store, release: str, library: Library, seed: int, verdicts: Sequence[Verdict]
+) -> None:
+    """Keep a run's verdicts, in the library's order. They replace only those of the same device
+    model and seed, so a failure is not hidden by a pass elsewhere."""
+    for device in {verdict.device for verdict in verdicts} - {None}:
+        own = [asdict(verdict) if verdict.device == device else None for verdict in verdicts]
+        key = results_prefix(release, library, "verify") + digest_json([device, seed])[:16]
+        if earlier := sealed.read_cached(store, key):
+            # A fleet with two models of GPU shares the variants out anew at each run.
+            own = [new or old for new, old in zip(own, earlier.header["verdicts"], strict=True)]
+        sealed.write(store, key, {"verdicts": own})
+
+
+def results_prefix(release: str, library: Library | None = None, job: str = "") -> str:
+    """Under the release, so that they last as long as it does. Its digest does not cover them."""
+    prefix = f"releases/{release}/results/"
+    return f"{prefix}{library.digest}/{job}/" if library else prefix
+
+
+def read_records(store: Store, prefix: str) -> Iterable[dict[str, Any]]:
+    """The headers of the records under `prefix` that are whole."""
+    keys = sorted(entry.key for entry in store.scan(prefix)) if store.can_list else []
+    return [record.header for key in keys if (record := sealed.read_cached(store, key))]
