@@ -10,6 +10,8 @@ from aot.release import check_format
 from aot.store import Store
 
 FORMAT = 1
+# A running build rewrites its record at least this often.
+HEARTBEAT_SECONDS = 15
 
 
 def new_build_id() -> str:

@@ -66,9 +66,11 @@ def test_what_is_written_today_is_format_1(store, project):
         tag = sealed.unseal(TAG, store.get(TAG)).header
         return [outline(document) for document in (index, tag, json.loads(store.get(record)))]
 
-    assert documents(fresh, result.release, f"builds/{result.id}.json") == documents(
-        store, RELEASE, RECORD
-    )
+    *today, record = documents(fresh, result.release, f"builds/{result.id}.json")
+    *first, first_record = documents(store, RELEASE, RECORD)
+    assert today == first
+    # Readers ignore the fields of a build's record that they do not know.
+    assert {key: record[key] for key in first_record} == first_record
     assert releases.read_index(store, RELEASE).encode() == store.get(releases.index_key(RELEASE))
 
 

@@ -30,10 +30,27 @@ class Maker:
 
         The cache may be damaged, or expire under the build, so what is lacking is made again.
         """
+        try:
+            return self._make(libraries)
+        finally:
+            self._result.saved_seconds = self._saved(libraries)
+
+    def _saved(self, libraries: list[PlannedLibrary]) -> float:
+        """A library's header has the compile time of all its objects, so none need be read."""
+        saved = 0.0
+        for library in libraries:
+            if linked := self._linked.get(library.job.key):
+                compiles = ((p.recipe, self._compiles.get(id(p))) for p in library.variants)
+                spent = {recipe.key: item.seconds for recipe, item in compiles if item}
+                saved += max(0.0, linked.seconds - sum(spent.values()))
+        return round(saved, 3)
+
+    def _make(self, libraries: list[PlannedLibrary]) -> str | None:
         damaged: set[str] = set()
         order = [planned for library in libraries for planned in library.variants]
         for attempt in range(_ATTEMPTS + 1):
             if not (pending := self._unlinked(libraries)):
+                self._result.pending = 0
                 platform = self._executor.toolchain.platform
                 if release := publish(self._store, platform, libraries, self._linked):
                     return release
@@ -71,6 +88,7 @@ class Maker:
         return [library for library in libraries if library.job.key not in self._linked]
 
     def _compile(self, variants: list[Planned]) -> None:
+        self._result.pending = pending = len(variants)
         if not variants:
             return
         by_key: dict[str, list[Planned]] = {}
@@ -97,5 +115,7 @@ class Maker:
                         outcome.worker,
                     )
                     warnings |= dict.fromkeys(advice.warnings(planned, outcome))
+                    self._result.compiles.append(item)
+                self._result.pending = pending = pending - len(by_key[recipe.key])
                 progress.advance(item)
         self._result.warnings = list(warnings)

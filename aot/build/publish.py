@@ -16,6 +16,7 @@ class Linked(NamedTuple):
     size: int
     glibc: str
     resources: dict[str, list[dict[str, Any]]]  # by object key
+    seconds: float  # that its objects took to compile
 
 
 def find_linked(store: Store, library: PlannedLibrary) -> Linked | None:
@@ -23,7 +24,7 @@ def find_linked(store: Store, library: PlannedLibrary) -> Linked | None:
     if record is None:
         return None
     header, data = record
-    return Linked(digest(data), len(data), header["glibc"], header["resources"])
+    return Linked(digest(data), len(data), header["glibc"], header["resources"], header["seconds"])
 
 
 def ensure(store: Store, key: str, data: bytes) -> None:
@@ -42,7 +43,7 @@ def publish(
     kernels: dict[str, Kernel] = {}
     blobs: dict[tuple[str, str], bytes] = {}
     for library in libraries:
-        name, size, glibc, resources = linked[library.job.key]
+        name, size, glibc, resources, _ = linked[library.job.key]
         recipes = encode_recipes(
             Built(v.point.labels, v.recipe, resources[v.recipe.key]) for v in library.variants
         )

@@ -42,6 +42,10 @@ class BuildResult:
     seconds: float = 0.0
     compiles: list[Compile] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
+    # What the cached variants took when they were compiled.
+    saved_seconds: float = 0.0
+    # Variants that still wait for a compiler. None until the cache has been searched.
+    pending: int | None = None
 
     @property
     def failed(self) -> int:
@@ -57,7 +61,9 @@ class BuildResult:
 
     def to_json(self) -> dict[str, Any]:
         counts = {"compiled": self.compiled, "cached": self.cached, "failed": self.failed}
-        return {**counts, **asdict(self)}
+        report = {**counts, **asdict(self)}
+        del report["pending"]
+        return report
 
     def describe_failures(self) -> str:
         """Each distinct error once, under the variants that had it."""

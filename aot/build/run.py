@@ -10,7 +10,7 @@ from aot.build.executor import Executor
 from aot.build.local import LocalPool
 from aot.build.make import Maker
 from aot.build.plan import plan, restrict
-from aot.build.record import write_record
+from aot.build.record import heartbeat, write_record
 from aot.build.result import BuildResult
 from aot.compiler.cores import usable_cores
 from aot.compiler.forkserver import Limits
@@ -71,10 +71,11 @@ def build(
         result = BuildResult(name, target.url, tag, found.digest, started, variants)
         write_record(target, result, "running")
         try:
-            libraries = list(plan(manifests, found, executor.packages))
-            result.release = Maker(target, executor, result, progress).make(libraries)
-            if result.release:
-                tags.move(target, tag, result.release)
+            with heartbeat(target, result):
+                libraries = list(plan(manifests, found, executor.packages))
+                result.release = Maker(target, executor, result, progress).make(libraries)
+                if result.release:
+                    tags.move(target, tag, result.release)
         except (AotError, KeyboardInterrupt) as error:
             _record_stop(target, result, error)
             raise

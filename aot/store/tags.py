@@ -32,7 +32,7 @@ def check_tag(name: str) -> str:
     return name
 
 
-def _read(store: Store, key: str) -> Move | None:
+def read_move(store: Store, key: str) -> Move | None:
     data = store.get(key)
     if data is None:
         return None
@@ -46,14 +46,14 @@ def _read(store: Store, key: str) -> Move | None:
 
 def current(store: Store, name: str) -> str | None:
     """The digest of the release that a tag names, if the tag exists."""
-    last = _read(store, f"tags/{check_tag(name)}/current")
+    last = read_move(store, f"tags/{check_tag(name)}/current")
     return last and last.release
 
 
 def move(store: Store, name: str, release: str, *, rollback: bool = False) -> Move:
     last = None
     with suppress(IntegrityError):
-        last = _read(store, f"tags/{check_tag(name)}/current")
+        last = read_move(store, f"tags/{check_tag(name)}/current")
     if last and last.release == release:
         return last
     # After the move before it, even if this machine's clock is behind that one's.
@@ -68,7 +68,7 @@ def move(store: Store, name: str, release: str, *, rollback: bool = False) -> Mo
 def history(store: Store, name: str) -> list[Move]:
     """Every move of a tag, the oldest first."""
     keys = sorted(entry.key for entry in store.scan(f"tags/{check_tag(name)}/history/"))
-    return [found for found in store.each(lambda key: _read(store, key), keys) if found]
+    return [found for found in store.each(lambda key: read_move(store, key), keys) if found]
 
 
 def names(store: Store) -> list[str]:
