@@ -20,7 +20,7 @@ from aot.runtime.ffi import tvm_ffi
 from aot.runtime.interface import Interface, Parameter, route_of
 from aot.runtime.kernel import Device, Route
 from aot.runtime.locks import lock
-from aot.runtime.miss import Given, describe_nearest, mismatches
+from aot.runtime.miss import Given, describe_nearest, find_nearest, mismatches
 from aot.spec import Signature
 
 __all__ = ["functional"]
@@ -149,7 +149,7 @@ def _check(interface: Interface, args: Sequence[Any]) -> None:
     """Report a miss while tracing. Later, XLA would turn it into an error of its own."""
     route = interface.route
     if all(mismatches(member.signature, args) for member in interface.members):
-        with lock(route):
-            route.misses += 1
-        lines = describe_nearest(route.kernel, interface.members, args)
+        nearest = find_nearest(route.kernel, interface.members, args)
+        route.count_miss(None, args, nearest)
+        lines = describe_nearest(route.kernel, [nearest], args)
         raise NoVariantError("\n".join([route.headline(), *lines]))

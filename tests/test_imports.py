@@ -44,7 +44,14 @@ def test_the_vocabulary_needs_only_the_standard_library():
 
 def test_the_loader_imports_only_the_vocabulary_the_store_and_tvm_ffi():
     allowed = rooms(*VOCABULARY, "runtime", "store") | {"tvm_ffi"}
-    assert imported("runtime", "store/__init__.py") <= allowed
+    assert imported("runtime", "store/__init__.py", eagerly=True) <= allowed
+    assert imported("runtime", "store/__init__.py") <= allowed | rooms("metrics")
+
+
+def test_reporting_adds_only_redis_to_the_loader_and_not_at_import():
+    allowed = rooms(*VOCABULARY, "runtime", "store", "metrics", "provenance")
+    assert imported("metrics", eagerly=True) <= allowed
+    assert imported("metrics") <= allowed | {"redis"}
 
 
 def test_only_the_driver_and_device_code_import_the_dsl():

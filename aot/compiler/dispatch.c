@@ -4,6 +4,7 @@
  *   launch(args...)    run the variant that accepts the call, for kernels with no selectors
  *   select(group)      a function like launch, for one choice of selectors
  *   bind(...)          the same with the loader's hooks: see Binding
+ *   recorder()         the version of Seen's layout
  *   describe()         the variants, as JSON
  *
  * AOT_CUDA is defined for GPU architectures. */
@@ -18,6 +19,15 @@
   __attribute__((visibility("default"))) int __tvm_ffi_##name(                        \
       void* self, const TVMFFIAny* args, int32_t count, TVMFFIAny* result)
 
+enum { SEEN_VERSION = 1, SEEN_CALLS = 128, SEEN_SLOTS = 256, SEEN_ALIGN = 256 };
+
+/* The distinct calls that one variant has served, as `summarise` spells them. It only grows, with
+ * no lock, so threads and forks are safe. aot/metrics/recorder.py reads it. */
+typedef struct {
+  int64_t count; /* above SEEN_CALLS once a call has been left out */
+  const int64_t* slots[SEEN_SLOTS];
+} Seen;
+
 typedef struct {
   int64_t group;
   int32_t device;            /* the one device to serve, or -1 for any that can run the code */
@@ -25,6 +35,7 @@ typedef struct {
   const uint8_t* allowed;    /* whether each variant may be chosen, or NULL for all */
   TVMFFIObjectHandle next;   /* takes the calls that this binding cannot serve, or NULL */
   TVMFFIObjectHandle stream; /* takes the calls whose framework set no stream, or NULL */
+  Seen** seen;               /* a place for each variant's calls, or NULL to record none */
 } Binding;
 
 /* What checking a call against a variant found out. */
@@ -238,6 +249,75 @@ static int32_t choose(const Binding* binding, const TVMFFIAny* args, int32_t cou
   return best == INT32_MAX ? -1 : best;
 }
 
+/* ---- Recording ---- */
+
+/* A number of bits that tells which integer types hold `value`, negated if it is negative. */
+static int64_t range_of(int64_t value) {
+  int bits = 63 - __builtin_clrsbll(value);
+  bits = bits <= 1 ? 1 : bits <= 7 ? 7 : bits == 8 || bits == 16 || bits == 32 ? bits
+       : bits <= 15 ? 15 : bits <= 31 ? 31 : 63;
+  return value < 0 ? -bits : bits;
+}
+
+/* All that could decide another release's choice and that the variant leaves open: dynamic sizes,
+ * free strides, alignments and the ranges of integers. Returns how many words that takes. */
+static int32_t summarise(const Variant* variant, const TVMFFIAny* args, int32_t count,
+                         int64_t* words) {
+  int64_t* word = words;
+  for (int32_t i = 0; i < count; i++) {
+    const Arg* arg = &aot_args[aot_arg_lists[variant->args + i]];
+    if (!arg->rank) {
+      int32_t type = args[i].type_index;
+      *word++ = type == kTVMFFIFloat ? 0 : type == kTVMFFIBool ? 64 : range_of(args[i].v_int64);
+      continue;
+    }
+    const DLTensor* tensor = tensor_of(&args[i]);
+    for (int32_t axis = 0; axis < arg->rank; axis++) {
+      if (aot_dims[arg->dims + axis].kind == NAMED_FIRST) *word++ = tensor->shape[axis];
+      if (arg->kind == STRIDED) *word++ = stride_of(tensor, axis);
+    }
+    uint64_t address = (uintptr_t)tensor->data + tensor->byte_offset;
+    address |= arg->align > SEEN_ALIGN ? arg->align : SEEN_ALIGN;
+    *word++ = address & -address;
+  }
+  return word - words;
+}
+
+/* Put `fresh` in an empty place, or free it if another thread was first. */
+static bool publish(void* place, void* fresh) {
+  void* empty = NULL;
+  bool won = __atomic_compare_exchange_n((void**)place, &empty, fresh, false, __ATOMIC_ACQ_REL,
+                                         __ATOMIC_ACQUIRE);
+  if (!won) free(fresh);
+  return won;
+}
+
+__attribute__((noinline)) static void record(Seen** place, const Variant* variant,
+                                             const TVMFFIAny* args, int32_t count) {
+  if (!__atomic_load_n(place, __ATOMIC_ACQUIRE)) publish(place, calloc(1, sizeof(Seen)));
+  Seen* seen = __atomic_load_n(place, __ATOMIC_ACQUIRE);
+  if (!seen || __atomic_load_n(&seen->count, __ATOMIC_RELAXED) > SEEN_CALLS) return;
+  int64_t words[MAX_ARGS * (MAX_RANK + 1) + MAX_DIMENSIONS];
+  int32_t length = summarise(variant, args, count, words);
+  uint64_t hash = 0;
+  for (int32_t i = 0; i < length; i++) hash = hash * 33 + words[i];
+  for (uint64_t slot = hash * 0x9E3779B97F4A7C15u >> 56;;) {
+    const int64_t* known = __atomic_load_n(&seen->slots[slot], __ATOMIC_ACQUIRE);
+    if (known) {
+      int64_t differs = 0;
+      for (int32_t i = 0; i < length; i++) differs |= known[i] ^ words[i];
+      if (!differs) return;
+      slot = (slot + 1) % SEEN_SLOTS;
+      continue;
+    }
+    /* Counted first, so that the slots never fill and the search always ends. */
+    if (__atomic_add_fetch(&seen->count, 1, __ATOMIC_RELAXED) > SEEN_CALLS) return;
+    int64_t* copy = malloc(length * sizeof *copy);
+    if (!copy) return __atomic_store_n(&seen->count, SEEN_CALLS + 1, __ATOMIC_RELAXED);
+    if (publish(&seen->slots[slot], memcpy(copy, words, length * sizeof *copy))) return;
+  }
+}
+
 /* ---- Launching ---- */
 
 /* Launch with each argument restated in the form that the compiled code insists on. */
@@ -298,8 +378,10 @@ static int dispatch(void* self, const TVMFFIAny* args, int32_t count, TVMFFIAny*
   /* tvm-ffi sets the allocator exactly when it has also set the framework's current stream. */
   if (binding->stream && !TVMFFIEnvGetDLPackManagedTensorAllocator())
     return forward(binding->stream, args, count, result);
-  if (binding->launches) __atomic_fetch_add(&binding->launches[index], 1, __ATOMIC_RELAXED);
   const Variant* variant = &aot_variants[index];
+  /* In this order, so that whoever sees a launch counted also finds its call. */
+  if (binding->seen) record(&binding->seen[index], variant, args, count);
+  if (binding->launches) __atomic_fetch_add(&binding->launches[index], 1, __ATOMIC_RELEASE);
   if (!found.unusual) return variant->launch(NULL, args, count, result);
   /* There is nothing to write, and CUDA refuses an empty grid. */
   if (found.empty && !found.writes) return 0;
@@ -338,12 +420,12 @@ EXPORT(select) {
   return return_function((Binding){.group = args[0].v_int64, .device = -1}, result);
 }
 
-/* Takes Binding's fields in order: four integers, two of them addresses, and two functions. */
+/* Takes Binding's fields in order, with addresses as integers. The last may be left out. */
 EXPORT(bind) {
-  bool valid = count == 6;
+  bool valid = count == 6 || count == 7;
   for (int32_t i = 0; valid && i < count; i++) {
     int32_t type = args[i].type_index;
-    valid = i < 4 ? type == kTVMFFIInt : type == kTVMFFIFunction || type == kTVMFFINone;
+    valid = i == 4 || i == 5 ? type == kTVMFFIFunction || type == kTVMFFINone : type == kTVMFFIInt;
   }
   if (!valid) return fail("TypeError", "bind is for cute-aot's loader. Use launch or select");
   return return_function(
@@ -354,8 +436,14 @@ EXPORT(bind) {
           .allowed = (const uint8_t*)(intptr_t)args[3].v_int64,
           .next = args[4].type_index == kTVMFFINone ? NULL : args[4].v_ptr,
           .stream = args[5].type_index == kTVMFFINone ? NULL : args[5].v_ptr,
+          .seen = count == 7 ? (Seen**)(intptr_t)args[6].v_int64 : NULL,
       },
       result);
+}
+
+EXPORT(recorder) {
+  *result = (TVMFFIAny){.type_index = kTVMFFIInt, .v_int64 = SEEN_VERSION};
+  return 0;
 }
 
 EXPORT(describe) {

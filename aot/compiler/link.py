@@ -14,7 +14,7 @@ from aot.description import Description
 from aot.digests import canonical
 from aot.errors import BuildError
 
-_EXPORTS = ("launch", "select", "bind", "describe")
+_EXPORTS = ("launch", "select", "bind", "recorder", "describe")
 _FLAGS = (
     *("-std=gnu11", "-O2", "-fPIC", "-fvisibility=hidden", "-shared", "-s"),
     # `defs` turns a missing symbol into an error here, instead of one in production.

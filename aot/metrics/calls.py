@@ -36,6 +36,7 @@ class Pattern:
     envelope: Signature | None = None
     fields: list[str] = field(default_factory=list)  # what differed, for misses
     mistake: bool = False  # the caller's: no addition to the manifest would serve them
+    wanted: dict[str, Label] = field(default_factory=dict)  # by field, a value that would fit
 
     @property
     def is_miss(self) -> bool:
@@ -49,6 +50,7 @@ class Pattern:
         return {
             **vars(self),
             "asked": list(self.asked.items()),
+            "wanted": list(self.wanted.items()),
             "variant": None if self.variant is None else list(self.variant.items()),
             "envelope": self.envelope and self.envelope.to_json(),
         }
@@ -70,6 +72,7 @@ class Pattern:
             None if envelope is None else _signature(envelope),
             [text(name) for name in typed(data["fields"], list)],
             typed(data["mistake"], bool),
+            _labels(data["wanted"]),
         )
 
 

@@ -2,6 +2,7 @@
 
 import bisect
 import json
+import os
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
@@ -118,6 +119,11 @@ def write(
     }
     with connection.asking() as redis:
         return list(redis.register_script(SCRIPT)(args=[json.dumps(document)]))
+
+
+def check_writable(connection: Connection) -> None:
+    """Send a report that adds to no sum. It raises if a loader's would."""
+    write(connection, Report(f"check-{os.urandom(8).hex()}", 1))
 
 
 def _increments(counts: Mapping[str, int]) -> dict[str, str]:

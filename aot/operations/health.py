@@ -36,6 +36,7 @@ def examine(
         "store": lambda: _store(store),
         "disk cache": _cache,
         "fleet": lambda: _fleet(broker or os.environ.get("AOT_BROKER")),
+        "metrics": _metrics,
     }
     if ref:
         checks["release"] = lambda: _release(store, ref)
@@ -133,6 +134,21 @@ def _fleet(url: str | None) -> tuple[Status, str]:
     except ModuleNotFoundError as missing:
         return "failed", f"{missing.name} is missing. Install cute-aot with its `client` extra."
     return "ok", "; ".join(describe_toolchains(find_workers(Broker(url))))
+
+
+def _metrics() -> tuple[Status, str]:
+    from aot.metrics.connection import VARIABLE, connect
+    from aot.metrics.report import check_writable
+
+    if not os.environ.get(VARIABLE):
+        return "absent", f"{VARIABLE} is not set, so loaders report nothing."
+    try:
+        connection = connect()
+    except ModuleNotFoundError as missing:
+        return "failed", f"{missing.name} is missing. Install cute-aot with its `metrics` extra."
+    check_writable(connection)
+    address = connection.address
+    return "ok", f"{address.place} takes reports for the project {address.project!r}"
 
 
 def _cache() -> tuple[Status, str]:

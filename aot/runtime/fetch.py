@@ -1,5 +1,6 @@
 """Getting a release's verified bytes: from the disk cache if it has them, else from the store."""
 
+import time
 import warnings
 
 from aot.digests import is_digest
@@ -68,8 +69,11 @@ class Fetcher:
             self.cache.write(name, data)
         return data
 
-    def library(self, release: str, library: Library) -> tuple[bytes, str | None]:
-        """Its verified bytes, and a file with the same bytes if the cache can be trusted to."""
+    def library(self, release: str, library: Library) -> tuple[bytes, str | None, float | None]:
+        """Its verified bytes, a file with the same bytes if the cache can be trusted to, and the
+        seconds that a download took if there was one.
+        """
+        seconds = None
         name = f"{library.digest}.so"
         data = self.cache.read(name, library.digest)
         hit = on_disk = data is not None
@@ -79,9 +83,12 @@ class Fetcher:
                 data = self.cache.read(name, library.digest)
                 hit = on_disk = data is not None
                 if data is None:
+                    start = time.monotonic()
                     data = releases.read_blob(store, release, "libraries", library.digest)
+                    seconds = time.monotonic() - start
                     on_disk = self.cache.write(name, data)
         with lock("counters"):
             self.cache_hits += hit
             self.downloads += not hit
-        return data, self.cache.path(name) if on_disk and self.cache.is_private(name) else None
+        path = self.cache.path(name) if on_disk and self.cache.is_private(name) else None
+        return data, path, seconds

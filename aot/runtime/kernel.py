@@ -8,7 +8,7 @@ import ctypes
 import functools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from aot import cuda
 from aot.arch import HOST, chip_name, runnable
@@ -19,6 +19,10 @@ from aot.runtime import frameworks
 from aot.runtime.ffi import carry, tvm_ffi
 from aot.runtime.locks import lock
 from aot.runtime.native import Native
+
+if TYPE_CHECKING:
+    from aot.description import Member
+    from aot.metrics.watch import Watch
 
 # DLPack's device types, with pinned and managed memory.
 _HOST_TYPES, _CUDA_TYPES = (1, 3), (2, 13)
@@ -46,6 +50,7 @@ class _Link:
     native: Native
     launches: ctypes.Array[ctypes.c_uint64]
     allowed: ctypes.Array[ctypes.c_uint8] | None
+    recorder: tuple[int, ...]  # more arguments for `bind`
 
 
 class Route:
@@ -58,8 +63,9 @@ class Route:
         chosen: dict[str, Label],
         load: Callable[[Kernel, str], Native],
         signatures: Callable[[], bytes],
+        watch: "Watch | None" = None,
     ) -> None:
-        self.signatures = signatures
+        self.signatures, self._watch = signatures, watch
         self.kernel, self.release, self.chosen, self._load = kernel, release, chosen, load
         self.misses = 0
         self._links: list[_Link] = []
@@ -74,6 +80,15 @@ class Route:
 
     def launches(self) -> Iterator[tuple[str, Native, Sequence[int]]]:
         return ((link.arch, link.native, link.launches[:]) for link in list(self._links))
+
+    def count_miss(
+        self, chip: int | None, args: Sequence[Any] | None, nearest: "Member | None" = None
+    ) -> None:
+        """`args` has its tensors as `Given`, and is None if they have no one device."""
+        with lock(self):
+            self.misses += 1
+        if self._watch:
+            self._watch.missed(self.kernel, self.chosen, chip, args, nearest)
 
     def native_function(self, devices: Iterable[Device]) -> Any:
         """A tvm-ffi function that serves `devices` in C, for a caller that sets the stream."""
@@ -108,6 +123,7 @@ class Route:
                 functools.partial(self._find_stream, link.device)
                 if direct and link.device is not None
                 else None,
+                *link.recorder,
             )
         # With no library yet, no dispatcher is there to raise the error that the handler returns.
         return chain if self._links else functools.partial(_raising, chain)
@@ -137,9 +153,6 @@ class Route:
                     raise self._miss(chip, device, args)
                 self._rebind(direct=bool(self._direct))
         except AotError as error:
-            if isinstance(error, NoVariantError):
-                with lock(self):
-                    self.misses += 1
             return carry(error)
         try:
             # The stream that the first attempt set is still in force.
@@ -159,7 +172,12 @@ class Route:
         if self.chosen.keys() - set(self.kernel.selectors):
             flags = (self.is_chosen(member.labels) for member in native.description.members)
             allowed = (ctypes.c_uint8 * count)(*flags)
-        self._links.append(_Link(device, arch, native, (ctypes.c_uint64 * count)(), allowed))
+        launches = (ctypes.c_uint64 * count)()
+        recorder: tuple[int, ...] = ()
+        if self._watch:
+            chip = _chip_of(device)
+            recorder = self._watch.linked(self.kernel, self.chosen, chip, arch, native, launches)
+        self._links.append(_Link(device, arch, native, launches, allowed, recorder))
         return True
 
     def is_chosen(self, labels: dict[str, Label]) -> bool:
@@ -183,21 +201,25 @@ class Route:
                 kind, ordinal = arg.__dlpack_device__()
                 if kind not in _HOST_TYPES + _CUDA_TYPES:
                     problem = f"{name} is on the device {arg.device}, and not on a CPU or CUDA one"
-                    raise NoVariantError(f"{self.headline()}\n  {problem}")
+                    raise self._misplaced(problem)
                 devices[name] = ordinal if kind in _CUDA_TYPES else None
         if not devices:
             problem = f"no argument is a DLPack tensor. It takes: {', '.join(self.kernel.args)}"
-            raise NoVariantError(f"{self.headline()}\n  {problem}")
+            raise self._misplaced(problem)
         if len(set(devices.values())) > 1:
             places = (
                 f"{n} is on {'cpu' if d is None else f'cuda:{d}'}" for n, d in devices.items()
             )
             problem = f"{', '.join(places)}. Move them to one device"
-            raise NoVariantError(f"{self.headline()}\n  {problem}")
+            raise self._misplaced(problem)
         return next(iter(devices.values()))
 
+    def _misplaced(self, problem: str) -> NoVariantError:
+        self.count_miss(None, None)
+        return NoVariantError(f"{self.headline()}\n  {problem}")
+
     def _miss(self, chip: int, device: Device, args: Sequence[Any]) -> NoVariantError:
-        from aot.runtime.miss import Given, describe_nearest
+        from aot.runtime.miss import Given, describe_nearest, find_nearest
 
         kernel = self.kernel
         lines = [self.headline(f" on {chip_name(chip)}")]
@@ -208,9 +230,11 @@ class Route:
             for member in link.native.description.members
             if self.is_chosen(member.labels)
         ]
-        if members:
-            given = [Given.of(arg) if isinstance(arg, tvm_ffi().Tensor) else arg for arg in args]
-            lines += describe_nearest(kernel, members, given)
+        given = [Given.of(arg) if isinstance(arg, tvm_ffi().Tensor) else arg for arg in args]
+        nearest = find_nearest(kernel, members, given) if members else None
+        self.count_miss(chip, given, nearest)
+        if nearest:
+            lines += describe_nearest(kernel, [nearest], given)
         elif links:
             lines.append(
                 f"  to build it, stop excluding it on {links[0].arch} in {kernel.manifest}"

@@ -3,7 +3,7 @@
 import functools
 import os
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from aot.errors import NotFoundError, NoVariantError, suggest
 from aot.labels import Label, find_label, spell
@@ -15,6 +15,9 @@ from aot.runtime.kernel import Route
 from aot.runtime.locks import lock
 from aot.store import store_url
 
+if TYPE_CHECKING:
+    from aot.metrics.watch import Watch
+
 
 def open(
     ref: str = "latest",
@@ -25,11 +28,17 @@ def open(
 ) -> "Kernels":
     """Open the release that `ref` names: a tag, or a digest.
 
-    `store` defaults to `AOT_STORE`, and `cache_dir` to `AOT_CACHE_DIR`. With `offline`, the
-    network is never used. Libraries are fetched and loaded when a call first needs them.
+    `store` defaults to `AOT_STORE`, and `cache_dir` to `AOT_CACHE_DIR`. With `offline`, no
+    store is asked over the network. Libraries are fetched and loaded when a call first needs them.
     """
-    fetcher = Fetcher(store_url(store), DiskCache(cache_dir), offline)
-    return Kernels(fetcher, fetcher.resolve(ref))
+    url = store_url(store)
+    fetcher = Fetcher(url, DiskCache(cache_dir), offline)
+    kernels = Kernels(fetcher, fetcher.resolve(ref))
+    if metrics := os.environ.get("AOT_METRICS_URL"):
+        from aot.metrics.reporter import watch
+
+        kernels._watch = watch(metrics, kernels.digest, url, ref)
+    return kernels
 
 
 class Kernels:
@@ -41,6 +50,7 @@ class Kernels:
         self._routes: dict[tuple[str, ...], Route] = {}
         self._asked: dict[object, Callable[..., None]] = {}
         self._natives: dict[str, native.Native] = {}
+        self._watch: Watch | None = None
 
     @property
     def digest(self) -> str:
@@ -66,11 +76,16 @@ class Kernels:
         question = name, repr(labels)
         if launcher := self._asked.get(question):
             return launcher
-        kernel = self._kernel(name)
-        chosen = self._choose(kernel, labels)
+        try:
+            kernel = self._kernel(name)
+            chosen = choose_labels(kernel, self.digest, labels)
+        except (NotFoundError, NoVariantError):
+            if self._watch:
+                self._watch.refused(name, self._index.kernels.get(name), labels)
+            raise
         key = name, *(f"{axis}={spell(label)}" for axis, label in chosen.items())
         signatures = functools.partial(self._fetcher.signatures, self.digest, kernel)
-        fresh = Route(kernel, self.digest, chosen, self._load, signatures)
+        fresh = Route(kernel, self.digest, chosen, self._load, signatures, self._watch)
         route = self._routes.setdefault(key, fresh)
         self._asked[question] = route.launcher
         return route.launcher
@@ -124,34 +139,38 @@ class Kernels:
             raise NotFoundError(f"release {self.digest[:8]} has no kernel {name!r}. {hint}")
         return self._index.kernels[name]
 
-    def _choose(self, kernel: Kernel, given: dict[str, Any]) -> dict[str, Label]:
-        what = f"{kernel.name!r} in release {self.digest[:8]}"
-        for axis in given:
-            if axis not in kernel.axes:
-                raise NoVariantError(f"{what} has no axis {axis!r}. {suggest(axis, kernel.axes)}")
-        chosen = {}
-        for axis, labels in kernel.axes.items():
-            if axis in given:
-                position = find_label(labels, given[axis])
-                if position is None:
-                    raise NoVariantError(
-                        f"no variant of {what} has {axis}={spell(given[axis])}: it has "
-                        f"{spell(labels)}. Add it to matrix.{axis} in {kernel.manifest}"
-                    )
-                chosen[axis] = labels[position]
-            elif axis in kernel.selectors:
-                example = ", ".join(f"{name}={kernel.axes[name][0]!r}" for name in kernel.selectors)
-                raise NoVariantError(
-                    f"a call does not reveal the {axis} of {what}, one of {spell(labels)}. "
-                    f"Name it, as in kernels.get({kernel.name!r}, {example})"
-                )
-        return chosen
-
     def _load(self, kernel: Kernel, arch: str) -> native.Native:
         library, platform = kernel.libraries[arch], self._index.platform
         with lock(library.digest):
             if library.digest not in self._natives:
                 compatibility.check(platform, arch, library)
-                data, path = self._fetcher.library(self.digest, library)
+                data, path, seconds = self._fetcher.library(self.digest, library)
+                if self._watch:
+                    self._watch.fetched(kernel, seconds)
                 self._natives[library.digest] = native.load(library.digest, data, path)
             return self._natives[library.digest]
+
+
+def choose_labels(kernel: Kernel, release: str, given: dict[str, Any]) -> dict[str, Label]:
+    """The labels that `given` names, as the release spells them."""
+    what = f"{kernel.name!r} in release {release[:8]}"
+    for axis in given:
+        if axis not in kernel.axes:
+            raise NoVariantError(f"{what} has no axis {axis!r}. {suggest(axis, kernel.axes)}")
+    chosen = {}
+    for axis, labels in kernel.axes.items():
+        if axis in given:
+            position = find_label(labels, given[axis])
+            if position is None:
+                raise NoVariantError(
+                    f"no variant of {what} has {axis}={spell(given[axis])}: it has "
+                    f"{spell(labels)}. Add it to matrix.{axis} in {kernel.manifest}"
+                )
+            chosen[axis] = labels[position]
+        elif axis in kernel.selectors:
+            example = ", ".join(f"{name}={kernel.axes[name][0]!r}" for name in kernel.selectors)
+            raise NoVariantError(
+                f"a call does not reveal the {axis} of {what}, one of {spell(labels)}. "
+                f"Name it, as in kernels.get({kernel.name!r}, {example})"
+            )
+    return chosen

@@ -124,9 +124,7 @@ def _tensor(
         yield Mismatch(f"{arg.name}.align", text, align)
 
 
-def describe_nearest(kernel: Kernel, members: Sequence[Member], args: Sequence[Any]) -> list[str]:
-    """Lines that name the nearest variant, what differs, and how to build a fitting one."""
-
+def find_nearest(kernel: Kernel, members: Sequence[Member], args: Sequence[Any]) -> Member:
     def distance(member: Member) -> tuple[int, int, float, int]:
         found = mismatches(member.signature, args)
         # One axis that is wrong for three tensors is one difference.
@@ -139,7 +137,12 @@ def describe_nearest(kernel: Kernel, members: Sequence[Member], args: Sequence[A
         # A variant that takes the tensors' layout is nearer than one whose conditions they meet.
         return len(causes), len(found), gap, sum(item.field != "require" for item in found)
 
-    nearest = min(members, key=distance)
+    return min(members, key=distance)
+
+
+def describe_nearest(kernel: Kernel, members: Sequence[Member], args: Sequence[Any]) -> list[str]:
+    """Lines that name the nearest variant, what differs, and how to build a fitting one."""
+    nearest = find_nearest(kernel, members, args)
     found = mismatches(nearest.signature, args)
     lines = [f"  nearest: {spell_point(nearest.labels) or 'the only variant'}"]
     lines += [f"    {item.text}" for item in found]

@@ -27,6 +27,10 @@ class Native:
 
         return Description.from_json(json.loads(self._export("describe")()))
 
+    def recorder_version(self) -> int:
+        """How it records calls. 0 is not at all, and its `bind` then takes no place for them."""
+        return int(self._export("recorder")()) if hasattr(self._handle, "__tvm_ffi_recorder") else 0
+
     def _export(self, name: str) -> Any:
         address = ctypes.cast(self._handle[f"__tvm_ffi_{name}"], ctypes.c_void_p).value
         return tvm_ffi().Function.__from_extern_c__(address)

@@ -1,5 +1,6 @@
 """The C dispatcher, held to a plain statement of the rules on seeded random tables and calls."""
 
+import ctypes
 import math
 import random
 from collections import Counter
@@ -15,7 +16,12 @@ from aot.compiler.toolchain import find_installation
 from aot.description import Description, Member
 from aot.manifest.nodes import Node, Problems
 from aot.manifest.signature import read_require
+from aot.metrics.calls import Pattern, stand_in
+from aot.metrics.envelope import diagnose, holds
+from aot.metrics.recorder import Recorder
+from aot.release import Kernel
 from aot.runtime.miss import Given, mismatches
+from aot.runtime.native import Native
 from aot.spec import Scalar, Signature, Tensor
 
 SIZES = [0, 1, 1, 2, 3, 4, 6, 8, 8]
@@ -199,6 +205,48 @@ def test_the_dispatcher_and_the_explanation_follow_the_rules(seed, tmp_path):
             ]
             assert (not mismatches(members[near].signature, given)) == (near in fitting), call
     assert min(seen["miss"], seen["one"], seen["several"]) > 10, seen
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_what_is_recorded_of_a_call_is_judged_as_the_call_itself(seed, tmp_path):
+    rng = random.Random(seed)
+    ranks = [rng.randint(1, 2), *[1, 0][:seed]]
+    variants = [random_variant(rng, ranks) for _ in range(30)]
+    members = [Member({}, 0, f"v{i}", v.signature()) for i, v in enumerate(variants)]
+    load(members, tmp_path)
+    native = Native(ctypes.CDLL(str(tmp_path / "library.so")))
+    kernel = Kernel("k", "k.yaml", [], [], {}, [], {}, {}, "")
+    pairs = [(a, b) for a in range(30) for b in range(30) if a != b]
+    held = [(a, b) for a, b in pairs if holds(members[a].signature, members[b].signature)]
+
+    def verdicts(call):
+        return [not mismatches(member.signature, call) for member in members]
+
+    seen = Counter()
+    for _ in range(500):
+        near = rng.randrange(len(variants))
+        call = random_call(rng, variants[near])
+        if any(value.device != (CPU, 0) for value in call if isinstance(value, FakeTensor)):
+            continue
+        expected = [variant.accepts(call) for variant in variants]
+        given = [Given.of(tvm_ffi.from_dlpack(v)) if isinstance(v, FakeTensor) else v for v in call]
+        assert verdicts([stand_in(value) for value in given]) == expected, call
+        assert all(expected[a] for a, b in held if expected[b]), call
+        if envelope := diagnose(kernel, members[near].signature, given).envelope:
+            assert not mismatches(envelope, given), call
+            seen["envelope"] += not expected[near]
+
+        launches = (ctypes.c_uint64 * len(members))()
+        recorder = Recorder(Pattern("", "k", 0, {}, "host"), native, launches)
+        hooks = ctypes.addressof(launches), 0, None, None, *recorder.bind_arguments
+        function = native.bind(0, 0, *hooks)
+        if [outcome(function, call) for _ in range(2)] != ["miss", "miss"]:
+            ((activity, _),) = recorder.drain()
+            (recorded,) = activity.calls
+            assert (activity.count, activity.partial, verdicts(recorded)) == (2, False, expected)
+            seen["hit"] += 1
+    assert min(seen["hit"], seen["envelope"]) > 10, seen
+    assert held or seed
 
 
 def test_each_of_two_thousand_fixed_sizes_finds_its_own_variant(tmp_path):

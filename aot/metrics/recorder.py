@@ -1,0 +1,96 @@
+"""Reading a library's counters, and the calls that `dispatch.c` has recorded."""
+
+import ctypes
+import itertools
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+
+from aot.metrics.calls import Argument, Call, Pattern
+from aot.metrics.report import Activity
+from aot.runtime.miss import Given
+from aot.runtime.native import Native
+from aot.spec import Scalar, Signature
+
+_VERSION, _CALLS, _BOOLEAN = 1, 128, 64
+
+
+class _Seen(ctypes.Structure):
+    _fields_ = (("count", ctypes.c_int64), ("slots", ctypes.c_size_t * 256))
+
+
+@dataclass
+class Sent:
+    """What Redis has of one variant's calls."""
+
+    pattern: Pattern
+    calls: set[int] = field(default_factory=set)  # by address
+    mark: bytes | None = None
+    forgotten: bool = False
+
+    def acknowledge(self, mark: bytes) -> None:
+        if self.mark not in (None, mark):
+            self.calls.clear()
+            self.forgotten = True
+        self.mark = mark
+
+
+class Recorder:
+    """One library on one device. `base` is the pattern of its launches, less the variant."""
+
+    def __init__(
+        self, base: Pattern, native: Native, launches: ctypes.Array[ctypes.c_uint64]
+    ) -> None:
+        self._base, self._native, self._launches = base, native, launches
+        self._seen = (ctypes.c_size_t * len(launches))()
+        records = native.recorder_version() == _VERSION
+        self.bind_arguments = (ctypes.addressof(self._seen),) if records else ()
+        self.start_over()
+
+    def start_over(self) -> None:
+        self._counted = bytes(self._launches)
+        self._sent: dict[int, Sent] = {}
+
+    def drain(self) -> Iterator[tuple[Activity, Sent]]:
+        """Each variant's launches and new calls since the last time."""
+        before, self._counted = self._counted, bytes(self._launches)
+        counts = {position: 0 for position, sent in self._sent.items() if sent.forgotten}
+        if before != self._counted:
+            pairs = zip(*(memoryview(b).cast("Q") for b in (before, self._counted)), strict=True)
+            counts |= {at: new - old for at, (old, new) in enumerate(pairs) if new != old}
+        for position, count in counts.items():
+            member = self._native.description.members[position]
+            if position not in self._sent:
+                pattern = replace(self._base, variant=member.labels, envelope=member.signature)
+                self._sent[position] = Sent(pattern)
+            sent, calls, partial = self._sent[position], [], True
+            if address := self._seen[position]:
+                seen = _Seen.from_address(address)
+                fresh = set(seen.slots[:]) - {0} - sent.calls
+                calls = [_expand(member.signature, words) for words in fresh]
+                sent.calls |= fresh
+                partial = seen.count > _CALLS
+            sent.forgotten = False
+            yield Activity(sent.pattern, count, calls, partial), sent
+
+
+def _expand(signature: Signature, address: int) -> Call:
+    """The inverse of `summarise` in dispatch.c."""
+    words = (ctypes.c_int64.from_address(at).value for at in itertools.count(address, 8))
+    sizes: dict[str, int] = {}
+    call: list[Argument] = []
+    for arg in signature.args:
+        if isinstance(arg, Scalar):
+            bits = next(words)
+            edge = -(1 << -bits) if bits < 0 else (1 << bits) - 1
+            call.append(True if bits == _BOOLEAN else edge if bits else 0.0)
+            continue
+        shape, strides = [], []
+        for size in arg.shape:
+            if isinstance(size, str) and size not in sizes:
+                sizes[size] = next(words)
+            shape.append(sizes[size] if isinstance(size, str) else size)
+            if arg.order is None:
+                strides.append(next(words))
+        given = Given(arg.dtype, tuple(shape), tuple(strides), next(words))
+        call.append(given if arg.order is None else replace(given, strides=given.dense(arg.order)))
+    return tuple(call)

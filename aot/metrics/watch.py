@@ -1,0 +1,148 @@
+"""What the loader tells of one release, gathered until the next report."""
+
+import ctypes
+import math
+import numbers
+import threading
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from aot.description import Member
+from aot.dtypes import find_dtype
+from aot.labels import Label, find_label, spell
+from aot.metrics.calls import Call, Pattern, stand_in
+from aot.metrics.envelope import diagnose
+from aot.metrics.recorder import Recorder
+from aot.metrics.report import LIMITS, Activity, Deployment, Latency
+from aot.release import Kernel
+from aot.runtime.miss import Given
+from aot.runtime.native import Native
+
+MAX_PATTERNS = 256  # of misses that wait for a report
+_MAX_TEXT, _MAX_LABELS = 128, 16
+
+
+class Tally:
+    """What a process's threads have counted in Python since its last report."""
+
+    def __init__(self) -> None:
+        self.lock = threading.RLock()
+        self.clear()
+
+    def clear(self) -> None:
+        self.kernels: dict[str, Counter[str]] = defaultdict(Counter)
+        self.latency, self.dropped = Latency(), 0
+        self.misses: dict[str, Activity] = {}
+
+    def add_miss(self, pattern: Pattern, call: Call | None) -> None:
+        key = pattern.key
+        with self.lock:
+            if key not in self.misses and len(self.misses) >= MAX_PATTERNS:
+                self.dropped += 1
+                return
+            before = self.misses.get(key) or Activity(pattern, 0)
+            calls = before.calls if call is None or call in before.calls else [*before.calls, call]
+            partial = before.partial or len(calls) > LIMITS.calls
+            self.misses[key] = Activity(pattern, before.count + 1, calls[: LIMITS.calls], partial)
+
+
+class Watch:
+    """The loader calls these methods on its callers' threads, so none of them waits."""
+
+    def __init__(self, deployment: Deployment, tally: Tally) -> None:
+        self._deployment, self._release, self._tally = deployment, deployment.release, tally
+        self._chips: set[int] = set()
+        self.recorders: list[Recorder] = []
+        self.used = True  # since the last report
+
+    @property
+    def deployment(self) -> Deployment:
+        return replace(self._deployment, chips=tuple(sorted(self._chips)))
+
+    def fetched(self, kernel: Kernel, seconds: float | None) -> None:
+        tally, self.used = self._tally, True
+        with tally.lock:
+            tally.kernels[kernel.name]["cache_hits" if seconds is None else "downloads"] += 1
+            if seconds is not None:
+                tally.latency = tally.latency.plus(seconds)
+
+    def linked(
+        self,
+        kernel: Kernel,
+        asked: dict[str, Label],
+        chip: int,
+        arch: str,
+        native: Native,
+        launches: ctypes.Array[ctypes.c_uint64],
+    ) -> tuple[int, ...]:
+        """Returns the further arguments of the library's `bind` that make it record calls."""
+        recorder = Recorder(
+            Pattern(self._release, kernel.name, chip, asked, arch), native, launches
+        )
+        self.recorders.append(recorder)
+        self._chips.add(chip)
+        return recorder.bind_arguments
+
+    def missed(
+        self,
+        kernel: Kernel,
+        asked: dict[str, Label],
+        chip: int | None,
+        args: Sequence[Any] | None,
+        nearest: Member | None,
+    ) -> None:
+        self.used = True
+        with self._tally.lock:
+            self._tally.kernels[kernel.name]["misses"] += 1
+        if chip is not None:
+            self._chips.add(chip)
+        pattern = Pattern(self._release, kernel.name, chip, asked)
+        if args is None:
+            self._tally.add_miss(replace(pattern, fields=["device"], mistake=True), None)
+            return
+        call = tuple(map(stand_in, args))
+        if nearest:
+            found = diagnose(kernel, nearest.signature, args)
+            pattern = replace(pattern, variant=nearest.labels, envelope=found.envelope)
+            pattern = replace(pattern, fields=found.fields, mistake=found.mistake)
+            pattern = replace(pattern, wanted=found.wanted)
+        else:
+            # With no variant to go by, dtypes keep a rare kind of call from being crowded out.
+            pairs = zip(kernel.args, call, strict=False)
+            dtypes = {f"{name}.dtype": arg.dtype for name, arg in pairs if isinstance(arg, Given)}
+            mistake = len(call) != len(kernel.args)
+            fields = ["arch", *["args"] * mistake]
+            pattern = replace(pattern, fields=fields, mistake=mistake, wanted={**dtypes})
+        self._tally.add_miss(pattern, call)
+
+    def refused(self, name: object, kernel: Kernel | None, given: Mapping[str, Any]) -> None:
+        """`get` knew no such kernel, or no such labels."""
+        asked = {axis[:_MAX_TEXT]: _label(given[axis]) for axis in sorted(given)[:_MAX_LABELS]}
+        fields, mistake = ["kernel"], not isinstance(name, str)
+        if kernel:
+            wrong = [axis for axis in asked if axis not in kernel.axes]
+            wrong += [axis for axis in kernel.selectors if axis not in asked]
+            lacking = [a for a in asked if find_label(kernel.axes.get(a, []), asked[a]) is None]
+            fields, mistake = wrong or lacking, bool(wrong)
+        pattern = Pattern(self._release, spell(_label(name)), None, asked)
+        self._tally.add_miss(replace(pattern, fields=fields, mistake=mistake), None)
+
+
+def _label(value: object) -> Label:
+    """A caller may pass anything, and the text of an unknown object could hold its data."""
+    if value is None or isinstance(value, bool):
+        return value
+    if isinstance(value, numbers.Integral):
+        return int(value) if int(value).bit_length() <= 64 else "<int>"
+    if isinstance(value, float):
+        return float(value) if math.isfinite(value) else str(value)
+    if isinstance(value, list | tuple) and all(isinstance(v, int | str) for v in value):
+        return spell(value[:_MAX_LABELS])[:_MAX_TEXT]
+    if isinstance(value, str):
+        return find_dtype(value, expected=False) or value[:_MAX_TEXT]
+    if isinstance(value, type) or "dtype" in type(value).__name__.lower():
+        name = value.__name__ if isinstance(value, type) else str(value)
+        return find_dtype(name) or name[:_MAX_TEXT]
+    return f"<{type(value).__name__}>"
