@@ -21,7 +21,7 @@
 
 enum { SEEN_VERSION = 1, SEEN_CALLS = 128, SEEN_SLOTS = 256, SEEN_ALIGN = 256 };
 
-/* The distinct calls that one variant has served, as `summarise` spells them. It only grows, with
+/* The distinct calls that one variant has served, each a hash and its words. It only grows, with
  * no lock, so threads and forks are safe. aot/metrics/recorder.py reads it. */
 typedef struct {
   int64_t count; /* above SEEN_CALLS once a call has been left out */
@@ -251,36 +251,42 @@ static int32_t choose(const Binding* binding, const TVMFFIAny* args, int32_t cou
 
 /* ---- Recording ---- */
 
-/* A number of bits that tells which integer types hold `value`, negated if it is negative. */
-static int64_t range_of(int64_t value) {
-  int bits = 63 - __builtin_clrsbll(value);
+/* In place of a scalar's value: 0 for a real number, 64 for a boolean, and for an integer as many
+ * bits as tell which types hold it, negated if it is negative. */
+static inline int64_t range_of(const TVMFFIAny* scalar) {
+  if (scalar->type_index != kTVMFFIInt) return scalar->type_index == kTVMFFIBool ? 64 : 0;
+  int bits = 63 - __builtin_clrsbll(scalar->v_int64);
   bits = bits <= 1 ? 1 : bits <= 7 ? 7 : bits == 8 || bits == 16 || bits == 32 ? bits
        : bits <= 15 ? 15 : bits <= 31 ? 31 : 63;
-  return value < 0 ? -bits : bits;
+  return scalar->v_int64 < 0 ? -bits : bits;
 }
 
-/* All that could decide another release's choice and that the variant leaves open: dynamic sizes,
- * free strides, alignments and the ranges of integers. Returns how many words that takes. */
-static int32_t summarise(const Variant* variant, const TVMFFIAny* args, int32_t count,
-                         int64_t* words) {
-  int64_t* word = words;
+/* All that could decide another release's choice and that the variant leaves open: sizes, free
+ * strides, alignments and the ranges of integers. Returns their hash, and lists them in `words`
+ * unless that is NULL. Inlined, so that a repeated call pays for the hash alone. */
+__attribute__((always_inline)) static inline uint64_t summarise(
+    const Variant* variant, const TVMFFIAny* args, int32_t count, int64_t* words) {
+#define NOTE(value) (part = part * 0x9E3779B97F4A7C15u + (value), words ? *words++ = (value) : 0)
+  const int32_t* list = &aot_arg_lists[variant->args];
+  uint64_t hash = 0;
   for (int32_t i = 0; i < count; i++) {
-    const Arg* arg = &aot_args[aot_arg_lists[variant->args + i]];
-    if (!arg->rank) {
-      int32_t type = args[i].type_index;
-      *word++ = type == kTVMFFIFloat ? 0 : type == kTVMFFIBool ? 64 : range_of(args[i].v_int64);
-      continue;
+    const Arg* arg = &aot_args[list[i]];
+    uint64_t part = 0;
+    if (arg->rank) {
+      const DLTensor* tensor = tensor_of(&args[i]);
+      for (int32_t axis = 0; axis < arg->rank; axis++) NOTE(tensor->shape[axis]);
+      if (__builtin_expect(arg->kind == STRIDED, 0))
+        for (int32_t axis = 0; axis < arg->rank; axis++) NOTE(stride_of(tensor, axis));
+      uint64_t address = (uintptr_t)tensor->data + tensor->byte_offset;
+      address |= arg->align > SEEN_ALIGN ? arg->align : SEEN_ALIGN;
+      NOTE(address & -address);
+    } else {
+      NOTE(range_of(&args[i]));
     }
-    const DLTensor* tensor = tensor_of(&args[i]);
-    for (int32_t axis = 0; axis < arg->rank; axis++) {
-      if (aot_dims[arg->dims + axis].kind == NAMED_FIRST) *word++ = tensor->shape[axis];
-      if (arg->kind == STRIDED) *word++ = stride_of(tensor, axis);
-    }
-    uint64_t address = (uintptr_t)tensor->data + tensor->byte_offset;
-    address |= arg->align > SEEN_ALIGN ? arg->align : SEEN_ALIGN;
-    *word++ = address & -address;
+    hash = hash * 0xC2B2AE3D27D4EB4Fu + part;
   }
-  return word - words;
+  return hash * 0x9E3779B97F4A7C15u;
+#undef NOTE
 }
 
 /* Put `fresh` in an empty place, or free it if another thread was first. */
@@ -292,29 +298,31 @@ static bool publish(void* place, void* fresh) {
   return won;
 }
 
-__attribute__((noinline)) static void record(Seen** place, const Variant* variant,
-                                             const TVMFFIAny* args, int32_t count) {
+/* False if another thread took the slot first. */
+__attribute__((noinline, cold)) static bool add_call(Seen* seen, uint64_t slot,
+                                                     const Variant* variant, const TVMFFIAny* args,
+                                                     int32_t count) {
+  /* Counted first, so that the slots never fill and a search always ends. */
+  if (__atomic_add_fetch(&seen->count, 1, __ATOMIC_RELAXED) > SEEN_CALLS) return true;
+  size_t length = 1;
+  for (int32_t i = 0; i < count; i++)
+    length += 2 * aot_args[aot_arg_lists[variant->args + i]].rank + 1;
+  int64_t* call = malloc(length * sizeof *call);
+  if (!call) return __atomic_store_n(&seen->count, SEEN_CALLS + 1, __ATOMIC_RELAXED), true;
+  call[0] = summarise(variant, args, count, call + 1);
+  return publish(&seen->slots[slot], call);
+}
+
+static inline void record(Seen** place, const Variant* variant, const TVMFFIAny* args,
+                          int32_t count) {
   if (!__atomic_load_n(place, __ATOMIC_ACQUIRE)) publish(place, calloc(1, sizeof(Seen)));
   Seen* seen = __atomic_load_n(place, __ATOMIC_ACQUIRE);
   if (!seen || __atomic_load_n(&seen->count, __ATOMIC_RELAXED) > SEEN_CALLS) return;
-  int64_t words[MAX_ARGS * (MAX_RANK + 1) + MAX_DIMENSIONS];
-  int32_t length = summarise(variant, args, count, words);
-  uint64_t hash = 0;
-  for (int32_t i = 0; i < length; i++) hash = hash * 33 + words[i];
-  for (uint64_t slot = hash * 0x9E3779B97F4A7C15u >> 56;;) {
+  uint64_t hash = summarise(variant, args, count, NULL);
+  for (uint64_t slot = hash >> 56;;) {
     const int64_t* known = __atomic_load_n(&seen->slots[slot], __ATOMIC_ACQUIRE);
-    if (known) {
-      int64_t differs = 0;
-      for (int32_t i = 0; i < length; i++) differs |= known[i] ^ words[i];
-      if (!differs) return;
-      slot = (slot + 1) % SEEN_SLOTS;
-      continue;
-    }
-    /* Counted first, so that the slots never fill and the search always ends. */
-    if (__atomic_add_fetch(&seen->count, 1, __ATOMIC_RELAXED) > SEEN_CALLS) return;
-    int64_t* copy = malloc(length * sizeof *copy);
-    if (!copy) return __atomic_store_n(&seen->count, SEEN_CALLS + 1, __ATOMIC_RELAXED);
-    if (publish(&seen->slots[slot], memcpy(copy, words, length * sizeof *copy))) return;
+    if (known ? (uint64_t)known[0] == hash : add_call(seen, slot, variant, args, count)) return;
+    if (known) slot = (slot + 1) % SEEN_SLOTS;
   }
 }
 

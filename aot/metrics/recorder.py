@@ -75,8 +75,7 @@ class Recorder:
 
 def _expand(signature: Signature, address: int) -> Call:
     """The inverse of `summarise` in dispatch.c."""
-    words = (ctypes.c_int64.from_address(at).value for at in itertools.count(address, 8))
-    sizes: dict[str, int] = {}
+    words = (ctypes.c_int64.from_address(at).value for at in itertools.count(address + 8, 8))
     call: list[Argument] = []
     for arg in signature.args:
         if isinstance(arg, Scalar):
@@ -84,13 +83,8 @@ def _expand(signature: Signature, address: int) -> Call:
             edge = -(1 << -bits) if bits < 0 else (1 << bits) - 1
             call.append(True if bits == _BOOLEAN else edge if bits else 0.0)
             continue
-        shape, strides = [], []
-        for size in arg.shape:
-            if isinstance(size, str) and size not in sizes:
-                sizes[size] = next(words)
-            shape.append(sizes[size] if isinstance(size, str) else size)
-            if arg.order is None:
-                strides.append(next(words))
-        given = Given(arg.dtype, tuple(shape), tuple(strides), next(words))
+        shape = tuple(itertools.islice(words, len(arg.shape)))
+        strides = tuple(itertools.islice(words, len(shape) if arg.order is None else 0))
+        given = Given(arg.dtype, shape, strides, next(words))
         call.append(given if arg.order is None else replace(given, strides=given.dense(arg.order)))
     return tuple(call)
