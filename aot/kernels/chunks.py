@@ -3,6 +3,7 @@
 A chunk travels as 32-bit words, so that bfloat16 and fp8 never reach the host's compiler.
 """
 
+import functools
 from collections.abc import Sequence
 
 import cutlass
@@ -67,12 +68,21 @@ def pack(values: Sequence[Float32], dtype: type[cutlass.Numeric], software: bool
     return [narrow(group, software=software) for group in groups]
 
 
-def peak(values: Sequence[Float32], so_far: Uint32 | int = 0) -> Uint32:
-    """The bits of the largest magnitude. As integers they order as floats do, with NaN on top."""
-    largest = Uint32(so_far)
-    for value in values:
-        largest = cutlass.max(largest, value.bitcast(Uint32) & 0x7FFFFFFF)
-    return largest
+def peak(loaded: Sequence[cute.TensorSSA], dtype: type[cutlass.Numeric]) -> Uint32:
+    """The float32 bits of the largest magnitude in some chunks, with NaN above all.
+
+    It compares bits, which order as floats do. Unpacked values would be kept for their later
+    use, and take twice the registers.
+    """
+    words = [Uint32(chunk[at]) for chunk in loaded for at in range(chunk_words(dtype))]
+    # Shifting drops the sign. The lower half of a word cannot change the order of upper halves.
+    largest = functools.reduce(cutlass.max, (word << 1 for word in words))
+    if dtype is Float32:
+        return largest >> 1
+    largest = functools.reduce(cutlass.max, (word << 17 for word in words), largest) >> 17
+    if dtype is Float16:
+        return Float32(Uint16(largest).bitcast(Float16)).bitcast(Uint32)
+    return largest << 16
 
 
 def check_matrix(

@@ -15,7 +15,7 @@ from cutlass import Float32, Uint32
 from cutlass._mlir.dialects import llvm
 
 from aot.arch import HOST, split_arch
-from aot.kernels.minifloat import BF16, E2M1, E4M3, E5M2, Format, decode, encode
+from aot.kernels.minifloat import BF16, E2M1, E4M3, E5M2, Format, decode, encode, encode_e2m1x8
 
 __all__ = [
     "bf16x2_to_f32x2",
@@ -112,6 +112,8 @@ def _narrow(values: Sequence[Float32], to: Format, software: bool) -> Uint32:
     floats = [Float32(value) for value in values]
     if not software and _has_instruction(to):
         return _ptx(_NARROW[to], floats, "f")
+    if to == E2M1:
+        return encode_e2m1x8(floats)
     word = Uint32(0)
     for index, value in enumerate(floats):
         word |= encode(value, to, saturate=to != BF16) << index * to.width

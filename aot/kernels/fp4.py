@@ -70,7 +70,7 @@ class Quantise:
         count = self.block // CHUNK
         loaded = [chunks.load(x, index * count + at) for at in range(count)]
         groups = [chunks.unpack(words, x.element_type, self.software) for words in loaded]
-        peak = chunks.peak([value for group in groups for value in group])
+        peak = chunks.peak(loaded, x.element_type)
         if scale.element_type is Float8E8M0FNU:
             code, factor = _power_of_two_scale(peak)
         else:

@@ -3,7 +3,7 @@
 import cutlass
 import cutlass.cute as cute
 from cuda.bindings.driver import CUstream
-from cutlass import Float8E4M3FN, Float32, Int32, Int64, Uint32
+from cutlass import Float8E4M3FN, Float32, Int32, Int64, Uint32, Uint64
 
 from aot.arch import HOST
 from aot.kernels import chunks, rows
@@ -11,8 +11,11 @@ from aot.kernels.chunks import CHUNK, FP8, WIDE
 from aot.kernels.minifloat import E4M3, E5M2
 from aot.kernels.rows import Team
 
-# Chunks that a thread keeps in registers. A longer row's remainder is read twice.
+# Chunks that a thread keeps in registers. More would leave room for fewer threads, so only long
+# rows get twice as many. The remainder of a row that is longer still is read twice.
 _HELD = 4
+_SHORT_ROW = CHUNK * _HELD * rows.MOST_LANES
+_THREADS = 128
 # The bits of 2**-100. With a smaller peak, the scale would be subnormal or its inverse infinite.
 _LEAST_PEAK = (127 - 100) << 23
 
@@ -28,14 +31,9 @@ def _check(name: str, wide: cute.Tensor, q: cute.Tensor, scale: cute.Tensor) -> 
             raise ValueError(f"the shapes must be {name}: [m, n], q: [m, n] and scale: [m].")
 
 
-def _team(q: cute.Tensor) -> Team:
-    most = CHUNK * _HELD * rows.MOST_LANES
-    return Team.of((cutlass.min(q.shape[1], most) - 1) // (CHUNK * _HELD) + 1)
-
-
-def _own_team(q: cute.Tensor) -> Team:
-    """In a kernel: constants if the length is fixed, and otherwise what the launch chose."""
-    return _team(q) if cute.is_static(q.shape[1]) else Team(*cute.arch.block_dim()[:2])
+def _team(q: cute.Tensor, held: int) -> Team:
+    most = CHUNK * held * rows.MOST_LANES
+    return Team.of((cutlass.min(q.shape[1], most) - 1) // (CHUNK * held) + 1)
 
 
 class Quantise:
@@ -56,49 +54,57 @@ class Quantise:
                 scale[row], factor = self.scales(q, self.peak_of(x, start, 0, count, 1))
                 for at in range(start, start + count):
                     self.write(x, q, at, chunks.load(x, at), factor)
+        elif cutlass.const_expr(cute.is_static(q.shape[1])):
+            self.launch(x, q, scale, _HELD if q.shape[1] <= _SHORT_ROW else 2 * _HELD, stream)
+        elif q.shape[1] <= _SHORT_ROW:
+            self.launch(x, q, scale, _HELD, stream)
         else:
-            self.kernel(x, q, scale).launch(**_team(q).shape(q.shape[0]), stream=stream)
+            self.launch(x, q, scale, 2 * _HELD, stream)
+
+    def launch(
+        self, x: cute.Tensor, q: cute.Tensor, scale: cute.Tensor, held: int, stream: CUstream
+    ) -> None:
+        self.kernel(x, q, scale, held).launch(**_team(q, held).shape(q.shape[0]), stream=stream)
 
     @cute.kernel
-    def kernel(self, mX: cute.Tensor, mQ: cute.Tensor, mScale: cute.Tensor) -> None:
-        team = _own_team(mQ)
+    def kernel(
+        self, mX: cute.Tensor, mQ: cute.Tensor, mScale: cute.Tensor, held: cutlass.Constexpr
+    ) -> None:
+        # Constants if the length is fixed, and otherwise what the launch chose.
+        fixed = cute.is_static(mQ.shape[1])
+        team = _team(mQ, held) if cutlass.const_expr(fixed) else Team(*cute.arch.block_dim()[:2])
+        has_rest = mQ.shape[1] > 2 * _SHORT_ROW if cutlass.const_expr(fixed) else held > _HELD
         (row, lane), lanes = team.place(), team.lanes
         # A thread with no row still takes part in the reduction, so it gets an empty one.
         length = Int32(mX.shape[1] // CHUNK)
         count = Int32(cutlass.select_(row < mX.shape[0], length, Int32(0)))
-        start, rest = row * length, lane + _HELD * lanes
+        start, rest = row * length, lane + held * lanes
 
-        rX = cute.make_rmem_tensor((chunks.chunk_words(mX.element_type), _HELD), Uint32)
+        rX = cute.make_rmem_tensor((chunks.chunk_words(mX.element_type), held), Uint32)
         rX.fill(0)
-        for step in cutlass.range_constexpr(_HELD):
+        for step in cutlass.range_constexpr(held):
             if lane + step * lanes < count:
                 rX[None, step].store(chunks.load(mX, start + lane + step * lanes))
-        peak = Uint32(0)
-        if cutlass.const_expr(self.has_rest(mX)):
-            peak = self.peak_of(mX, start, rest, count, lanes)
-        for step in cutlass.range_constexpr(_HELD):
-            peak = chunks.peak(chunks.unpack(rX[None, step].load(), mX.element_type, False), peak)
+        peak = chunks.peak([rX[None, step].load() for step in range(held)], mX.element_type)
+        if cutlass.const_expr(has_rest):
+            peak = cutlass.max(peak, self.peak_of(mX, start, rest, count, lanes))
 
         scale, factor = self.scales(mQ, rows.largest(peak, lanes))
         if lane == 0 and row < mX.shape[0]:
             mScale[row] = scale
-        if cutlass.const_expr(self.has_rest(mX)):
+        if cutlass.const_expr(has_rest):
             for at in cutlass.range(rest, count, lanes, unroll=1):
                 self.write(mX, mQ, start + at, chunks.load(mX, start + at), factor)
-        for step in cutlass.range_constexpr(_HELD):
+        for step in cutlass.range_constexpr(held):
             if lane + step * lanes < count:
                 self.write(mX, mQ, start + lane + step * lanes, rX[None, step].load(), factor)
-
-    def has_rest(self, x: cute.Tensor) -> bool:
-        return not cute.is_static(x.shape[1]) or x.shape[1] > CHUNK * _HELD * rows.MOST_LANES
 
     @cute.jit
     def peak_of(self, x: cute.Tensor, start: Int64, low: Int32, high: Int32, step: Int32) -> Uint32:
         # The DSL cannot compile a loop with 64-bit bounds and a dynamic step.
         peak = Uint32(0)
         for at in cutlass.range(low, high, step, unroll=1):
-            words = chunks.load(x, start + at)
-            peak = chunks.peak(chunks.unpack(words, x.element_type, False), peak)
+            peak = cutlass.max(peak, chunks.peak([chunks.load(x, start + at)], x.element_type))
         return peak
 
     def scales(self, q: cute.Tensor, peak: Uint32) -> tuple[Float32, Float32]:
@@ -131,26 +137,41 @@ class Dequantise:
                 for at in range(row * count, (row + 1) * count):
                     self.write(q, y, at, chunks.load(q, at), scale[row])
         else:
-            self.kernel(q, scale, y).launch(**_team(q).shape(q.shape[0]), stream=stream)
+            count = Int32(q.shape[1] // CHUNK)
+            blocks = (Int64(q.shape[0]) * count - 1) // (_HELD * _THREADS) + 1
+            self.kernel(q, scale, y, count, _THREADS // count, _THREADS % count).launch(
+                grid=(blocks, 1, 1), block=(_THREADS, 1, 1), stream=stream
+            )
 
     @cute.kernel
-    def kernel(self, mQ: cute.Tensor, mScale: cute.Tensor, mY: cute.Tensor) -> None:
-        team = _own_team(mQ)
-        (row, lane), lanes = team.place(), team.lanes
-        if row < mQ.shape[0]:
-            count, scale = Int32(mQ.shape[1] // CHUNK), mScale[row]
-            start = row * count
-            rQ = cute.make_rmem_tensor((chunks.chunk_words(mQ.element_type), _HELD), Uint32)
-            # Loads first, so that several are in flight: a store may alias, and holds them back.
-            for first in cutlass.range(lane, count, _HELD * lanes, unroll=1):
-                for step in cutlass.range_constexpr(_HELD):
-                    at = first + step * lanes
-                    if at < count:
-                        rQ[None, step].store(chunks.load(mQ, start + at))
-                for step in cutlass.range_constexpr(_HELD):
-                    at = first + step * lanes
-                    if at < count:
-                        self.write(mQ, mY, start + at, rQ[None, step].load(), scale)
+    def kernel(
+        self,
+        mQ: cute.Tensor,
+        mScale: cute.Tensor,
+        mY: cute.Tensor,
+        count: Int32,
+        down: Int32,
+        across: Int32,
+    ) -> None:
+        """A block takes a run of chunks, whatever rows they are in.
+
+        A row has `count` chunks, and a thread's next one is `down` rows and `across` chunks on.
+        """
+        first = Int64(cute.arch.block_idx()[0]) * (_HELD * _THREADS) + cute.arch.thread_idx()[0]
+        total, row = Int64(mQ.shape[0]) * count, Int64(Uint64(first) // Uint64(count))
+        column = Int32(first - row * count)
+        rQ = cute.make_rmem_tensor((chunks.chunk_words(mQ.element_type), _HELD), Uint32)
+        rScale = cute.make_rmem_tensor(_HELD, Float32)
+        # Loads first, so that several are in flight: a store may alias, and holds them back.
+        for step in cutlass.range_constexpr(_HELD):
+            if first + step * _THREADS < total:
+                rQ[None, step].store(chunks.load(mQ, first + step * _THREADS))
+                rScale[step] = mScale[row]
+            wraps = Int32(column + across >= count)
+            row, column = row + (down + wraps), column + across - wraps * count
+        for step in cutlass.range_constexpr(_HELD):
+            if first + step * _THREADS < total:
+                self.write(mQ, mY, first + step * _THREADS, rQ[None, step].load(), rScale[step])
 
     def write(
         self, q: cute.Tensor, y: cute.Tensor, at: Int64, words: cute.TensorSSA, scale: Float32

@@ -7,8 +7,10 @@ No narrow float type reaches the compiler. On the host it would call runtime rou
 that libgcc may lack.
 """
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
+import cutlass
 from cutlass import Float32, Uint32, select_
 
 _MANTISSA, _BIAS = 23, 127
@@ -69,6 +71,24 @@ def encode(value: Float32, to: Format, *, saturate: bool = False) -> Uint32:
     limit = Uint32(to.largest if saturate else min(to.largest + 1, to.ones))
     code = Uint32(select_(code > limit, limit, code)) | bits >> 31 << to.width - 1
     return Uint32(select_(magnitude > _INFINITY, Uint32(to.ones), code))
+
+
+def encode_e2m1x8(values: Sequence[Float32]) -> Uint32:
+    """What `encode` gives for eight values, packed, in a third of its integer instructions."""
+    whole = 2.0**_MANTISSA  # added to this, a float32 is rounded to an integer, ties to even
+    zero = _BIAS + _MANTISSA << _MANTISSA  # its bits
+    codes, signs = Uint32(0), Uint32(0)
+    for value in reversed(values):
+        value = Float32(select_(value < E2M1.maximum, value, Float32(E2M1.maximum)))  # NaN too
+        size = cutlass.cute.math.absf(value)
+        # The code rises by 2, 1 and a half for each unit, so it is the least of three lines.
+        code = Uint32(zero + E2M1.largest)
+        for slope, start in ((2.0, 0), (1.0, 2), (0.5, 4)):
+            code = cutlass.min(code, (size * slope + (whole + start)).bitcast(Uint32))
+        codes = (codes << 4) + code
+        signs = signs << 4 | value.bitcast(Uint32) >> 28
+    surplus = sum(zero << 4 * at for at in range(8)) % 2**32
+    return codes - Uint32(surplus) | signs & Uint32(0x88888888)
 
 
 def decode(code: Uint32, of: Format) -> Float32:

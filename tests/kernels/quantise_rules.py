@@ -41,8 +41,9 @@ def fp4_values(q, scale):
     return (codes.reshape(*scale.shape, -1) * scale.astype(float)[..., None]).reshape(len(q), -1)
 
 
-# On a GPU these give a row 4, 8 or 16 lanes, 1, 2, 3, 4, 5 or 16 warps, and more than those hold.
-LENGTHS = (8, 24, 200, 512, 520, 2048, 2056, 4096, 5120, 16384, 20488)
+# On a GPU these give a row 4, 8 or 16 lanes, 1, 2, 3, 4, 5 or 16 warps, the kernel for long
+# rows, and more than that holds.
+LENGTHS = (8, 24, 200, 512, 520, 2048, 2056, 4096, 5120, 16384, 20488, 32776)
 FP8_CASES = [
     *((bfloat16, float8_e4m3fn, columns) for columns in LENGTHS),
     (np.float16, float8_e5m2, 1544),
