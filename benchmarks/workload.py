@@ -8,7 +8,7 @@ KERNEL = Path(aot.__file__).parent / "scaffold" / "starter" / "kernels" / "scale
 MANIFEST = """\
 kernel: scale
 entry: scale.py:Scale
-arch: sm_90a
+arch: {arch}
 matrix: {{size: {sizes}}}
 params: {{threads: 256}}
 args:
@@ -18,10 +18,10 @@ args:
 """
 
 
-def write_workload(folder: Path, count: int) -> list[int]:
+def write_workload(folder: Path, count: int, arch: str = "sm_90a") -> list[int]:
     """Write scale.yaml with `count` variants, and return their sizes."""
     sizes = [1024 * (step + 1) for step in range(count)]
     folder.mkdir(parents=True, exist_ok=True)
     (folder / "scale.py").write_bytes(KERNEL.read_bytes())
-    (folder / "scale.yaml").write_text(MANIFEST.format(sizes=sizes))
+    (folder / "scale.yaml").write_text(MANIFEST.format(sizes=sizes, arch=arch))
     return sizes

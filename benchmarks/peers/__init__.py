@@ -1,0 +1,1 @@
+"""cute-aot beside its peers, in one run: `make bench`."""
