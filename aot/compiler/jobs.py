@@ -12,7 +12,7 @@ from pathlib import Path
 
 from aot.compiler import cubin, packages
 from aot.compiler.forkserver import ForkServer, Limits, ServerLost
-from aot.compiler.link import least_glibc, link
+from aot.compiler.link import fixed_objects, least_glibc, link
 from aot.compiler.outcome import Outcome, read_outcome
 from aot.compiler.toolchain import Installation, find_installation
 from aot.description import Description
@@ -61,10 +61,10 @@ class Compiler:
         self._closed = False
 
     def prepare(self, recipe: Recipe) -> None:
-        """Start the server that `recipe` will need."""
+        """Start the server that `recipe` will need, and use the wait to get ready for its link."""
         # Its compile reports whatever is wrong.
-        with suppress(BuildError), self._server(recipe):
-            pass
+        with suppress(BuildError, OSError), self._server(recipe):
+            fixed_objects(self.installation, recipe.variant.arch)
 
     def compile(self, recipe: Recipe, limits: Limits, slot: Slot, *, look: bool = True) -> Outcome:
         """Put the recipe's object in the store, or say why it has none.

@@ -3,6 +3,7 @@
 import re
 import shutil
 import tempfile
+import threading
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -14,14 +15,42 @@ from aot.description import Description
 from aot.digests import canonical
 from aot.errors import BuildError
 
-_EXPORTS = ("launch", "select", "bind", "recorder", "describe")
-_FLAGS = (
-    *("-std=gnu11", "-O2", "-fPIC", "-fvisibility=hidden", "-shared", "-s"),
+_EXPORTS = (
+    *(f"__tvm_ffi_{name}" for name in ("launch", "select", "bind", "recorder", "describe")),
+    *("aot_bridge1_end", "aot_bridge1_wrap"),
+)
+_HERE = Path(__file__).parent
+_FIXED = ("dispatch", "bridge")  # the C files that are the same in every library
+_COMPILE = ("-std=gnu11", "-O2", "-fPIC", "-fvisibility=hidden")
+_LINK = (
+    *("-shared", "-s"),
     # `defs` turns a missing symbol into an error here, instead of one in production.
     *("-Wl,-z,defs,-z,now,-z,nodelete,-z,noexecstack", "-Wl,--gc-sections,--as-needed"),
     # Only the dispatcher is visible, so two releases of a kernel cannot clash.
     "-Wl,--version-script=exports",
 )
+
+_lock = threading.Lock()
+_compiled: dict[tuple[str, bool], list[bytes]] = {}
+
+
+def fixed_objects(installation: Installation, arch: str) -> list[bytes]:
+    """The dispatcher and the bridge. They take longer to compile than most libraries to link."""
+    key = installation.toolchain.digest, arch == HOST
+    with _lock:
+        if key not in _compiled:
+            with tempfile.TemporaryDirectory(prefix="aot-link-") as folder:
+                sources = [f"{name}.c" for name in _FIXED]
+                for name in (*sources, "dispatch.h"):
+                    shutil.copyfile(_HERE / name, Path(folder, name))
+                gpu = [] if arch == HOST else ["-DAOT_CUDA"]
+                run_cc(installation.cc, *_compiling(installation), *gpu, "-c", *sources, cwd=folder)
+                _compiled[key] = [Path(folder, f"{name}.o").read_bytes() for name in _FIXED]
+        return _compiled[key]
+
+
+def _compiling(installation: Installation) -> list[str]:
+    return [*_COMPILE, f"-I{installation.tvm_ffi / 'include'}"]
 
 
 def link(installation: Installation, description: Description, objects: Iterable[bytes]) -> bytes:
@@ -31,27 +60,24 @@ def link(installation: Installation, description: Description, objects: Iterable
         runtimes = cuda.runtime_files(major)
         if not runtimes:
             raise BuildError(f"linking needs libcudart.so.{major}. {cuda.runtime_advice(major)}")
-        gpu = ["-DAOT_CUDA", str(installation.archive), runtimes[0]]
+        gpu = [str(installation.archive), runtimes[0]]
 
     # Every input has a relative name, so no path of this machine gets into the bytes.
     with tempfile.TemporaryDirectory(prefix="aot-link-") as temporary:
         folder = Path(temporary)
         names = []
-        for position, data in enumerate(objects):
+        for position, data in enumerate([*fixed_objects(installation, description.arch), *objects]):
             names.append(f"{position}.o")
             (folder / names[-1]).write_bytes(data)
         (folder / "objects").write_text("\n".join(names))
-        for name in ("dispatch.c", "dispatch.h"):
-            shutil.copyfile(Path(__file__).with_name(name), folder / name)
+        shutil.copyfile(_HERE / "dispatch.h", folder / "dispatch.h")
         (folder / "table.c").write_text(table.generate(description))
         (folder / table.DESCRIPTION_FILE).write_bytes(canonical(description.to_json()))
-        exports = "".join(f"__tvm_ffi_{name}; " for name in _EXPORTS)
+        exports = "".join(f"{name}; " for name in _EXPORTS)
         (folder / "exports").write_text(f"{{ global: {exports}local: *; }};")
         run_cc(
             installation.cc,
-            *_FLAGS,
-            f"-I{installation.tvm_ffi / 'include'}",
-            *("dispatch.c", "table.c", "@objects", *gpu),
+            *(*_compiling(installation), *_LINK, "table.c", "@objects", *gpu),
             *(f"-L{installation.tvm_ffi / 'lib'}", "-ltvm_ffi", "-lm", "-o", "library.so"),
             cwd=temporary,
         )

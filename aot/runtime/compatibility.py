@@ -7,6 +7,7 @@ from aot import cuda
 from aot.arch import HOST, runnable
 from aot.errors import CompatibilityError
 from aot.release import Index, Kernel, Library, Platform
+from aot.runtime import abi
 from aot.runtime.ffi import tvm_ffi
 
 
@@ -24,10 +25,10 @@ def check(platform: Platform, arch: str, library: Library) -> None:
             f"the release needs glibc {library.glibc}, and this machine has {glibc}. "
             "Build on a system no newer than the ones that serve."
         )
-    installed = tvm_ffi().__version__
-    have, need = _numbers(installed)[:3], _numbers(platform.tvm_ffi)[:3]
-    # Its ABI holds within one series, such as 0.1.
-    if have < need or have[:2] != need[:2]:
+    need = _numbers(platform.tvm_ffi)[:3]
+    # The C library is quick to ask, but its number may lag behind the package's.
+    if not _serves(abi.version(), need) and not _serves(_numbers(tvm_ffi().__version__), need):
+        installed = tvm_ffi().__version__
         series = ".".join(map(str, need[:2]))
         raise CompatibilityError(
             f"the release needs tvm-ffi {platform.tvm_ffi} or a later {series}, and this is "
@@ -53,6 +54,11 @@ def chips_here(index: Index) -> list[int]:
 
 def archs_for(kernel: Kernel, chips: list[int]) -> list[str]:
     return list(dict.fromkeys(arch for chip in chips for arch in runnable(chip, kernel.libraries)))
+
+
+def _serves(have: list[int], need: list[int]) -> bool:
+    """tvm-ffi's ABI holds within one series, such as 0.1."""
+    return have >= need and have[:2] == need[:2]
 
 
 def _glibc() -> str:

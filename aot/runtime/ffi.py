@@ -24,7 +24,7 @@ class _NoTorch:
 
 
 def tvm_ffi() -> Any:
-    """The module. It is first needed at a launch, when a program that uses torch has it already."""
+    """The module. Only an unusual call needs it, and by then a user of torch has imported that."""
     if _loaded:
         return _loaded[0]
     with lock("tvm_ffi"):

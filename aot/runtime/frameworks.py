@@ -16,7 +16,7 @@ from aot.runtime.ffi import tvm_ffi
 CUDA = 2  # DLPack's device type
 
 _DTYPE_OFFSET = 52  # in a DLManagedTensorVersioned
-_capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
+capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
     ("PyCapsule_GetPointer", ctypes.pythonapi)
 )
 
@@ -51,23 +51,25 @@ def call_on_any_stream(function: Callable[..., Any], args: Sequence[Any], device
     owner = next((name for name in ("cupy", "torch") if name in sys.modules), None)
     if owner is None or tvm_ffi().get_raw_stream(_device(device)):
         return function(*args)
-    with tvm_ffi().use_raw_stream(_device(device), _current_stream(owner, device)):
+    with tvm_ffi().use_raw_stream(_device(device), current_stream(owner, device)):
         return function(*args)
 
 
-def _learn(cls: type) -> str:
+def stream_owner(cls: type) -> str:
     modules = {base.__module__.partition(".")[0] for base in cls.__mro__}
     is_foreign = hasattr(cls, "__dlpack__") and not hasattr(cls, "__dlpack_c_exchange_api__")
-    owner = next((name for name in ("cupy", "torch") if is_foreign and name in modules), "")
-    _stream_owners[cls] = owner
-    return owner
+    return next((name for name in ("cupy", "torch") if is_foreign and name in modules), "")
+
+
+def _learn(cls: type) -> str:
+    return _stream_owners.setdefault(cls, stream_owner(cls))
 
 
 def _device(ordinal: int) -> Any:
     return tvm_ffi().device("cuda", ordinal)
 
 
-def _current_stream(owner: str, device: int) -> int:
+def current_stream(owner: str, device: int) -> int:
     if owner == "cupy":
         return int(sys.modules["cupy"].cuda.get_current_stream(device).ptr)
     return int(sys.modules["torch"].cuda.current_stream(device).cuda_stream)
@@ -83,7 +85,7 @@ def _call_on_stream(function: Callable[..., Any], args: Sequence[Any], first: An
         ffi.from_dlpack(arg.__dlpack__(stream=-1)) if isinstance(arg, type(first)) else arg
         for arg in args
     ]
-    with ffi.use_raw_stream(_device(device), _current_stream(_stream_owners[type(first)], device)):
+    with ffi.use_raw_stream(_device(device), current_stream(_stream_owners[type(first)], device)):
         return function(*adapted)
 
 
@@ -100,6 +102,6 @@ def _from_numpy(array: Any, output: str | None) -> Any:
         capsule = array.view(f"u{dtype.size}").__dlpack__(max_version=(1, 0))
     except (BufferError, TypeError) as error:
         raise NoVariantError(f"a {array.dtype} array cannot be passed: {error}.") from None
-    address = _capsule_pointer(capsule, b"dltensor_versioned")
+    address = capsule_pointer(capsule, b"dltensor_versioned")
     ctypes.c_uint8.from_address(address + _DTYPE_OFFSET).value = dtype.code
     return tvm_ffi().from_dlpack(capsule)

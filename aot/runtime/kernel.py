@@ -2,20 +2,22 @@
 
 A call runs down the chain in C until a library accepts it. The handler at the end sees only
 the first call for a device or architecture, and then lengthens the chain, or a miss.
+
+There are two ways into the same links. The library's bridge takes the usual tensors and numbers.
+tvm-ffi takes the rest, every miss, and all calls of a library that has no bridge.
 """
 
 import ctypes
 import functools
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from aot import cuda
 from aot.arch import HOST, chip_name, runnable
 from aot.errors import AotError, NoVariantError
 from aot.labels import Label, spell, spell_point
 from aot.release import Kernel, group_of
-from aot.runtime import frameworks
+from aot.runtime import bridge, frameworks
 from aot.runtime.ffi import carry, tvm_ffi
 from aot.runtime.locks import lock
 from aot.runtime.native import Native
@@ -43,8 +45,7 @@ class Launcher(functools.partial[None]):
         return f"<aot kernel {self.route.kernel.name}>"
 
 
-@dataclass(frozen=True)
-class _Link:
+class _Link(NamedTuple):
     device: Device
     arch: str
     native: Native
@@ -70,9 +71,10 @@ class Route:
         self.misses = 0
         self._links: list[_Link] = []
         self._outputs = {kernel.args.index(name): name for name in kernel.outputs}
-        # Whether calls skip `frameworks`. None until the first call shows its tensors.
+        # Whether tvm-ffi's calls skip `frameworks`. None until the first call shows its tensors.
         self._direct: bool | None = None
-        self._chain: Any = None
+        self._bridged = False
+        self._chain: Any = None  # for tvm-ffi, made when it is first needed
         # Another thread may still be inside a chain that has been replaced.
         self._retired: list[Any] = []
         self.launcher = Launcher(self._first_call)
@@ -103,60 +105,102 @@ class Route:
     def _first_call(self, *args: Any) -> None:
         with lock(self):
             if self._direct is None:
-                self._rebind(direct=frameworks.is_direct(args))
-        self.launcher(*args)
+                self._bridged = bridge.takes(args)
+                self._direct = frameworks.is_direct(args)
+        self._declined(0, *args)
+
+    def _declined(self, length: int, *args: Any) -> None:
+        """Serve a call that the bridge, with a chain of `length` links, did not."""
+        if self._bridged and (bridge.learn(args) or self._lengthen(length, args)):
+            self.launcher(*args)
+        else:
+            self._adapted_call(*args)
+
+    def _lengthen(self, length: int, args: Sequence[Any]) -> bool:
+        """Whether there is a longer chain to try. The handler explains whatever is amiss."""
+        try:
+            places = {arg.__dlpack_device__() for arg in args if hasattr(arg, "__dlpack__")}
+            ((kind, ordinal),) = places
+        except Exception:
+            return False
+        if kind not in _HOST_TYPES + _CUDA_TYPES:
+            return False
+        return self._advance(length, int(ordinal) if kind in _CUDA_TYPES else None)
+
+    def _advance(self, length: int, device: Device) -> bool:
+        archs = runnable(_chip_of(device), self.kernel.libraries)
+        with lock(self):
+            if len(self._links) == length and not self._extend(device, archs):
+                return False
+            self._rebind()
+        return True
 
     def _adapted_call(self, *args: Any) -> None:
-        frameworks.call(self._chain, args, self._outputs)
+        frameworks.call(self._ffi_chain(), args, self._outputs)
+
+    def _ffi_chain(self) -> Any:
+        if (chain := self._chain) is not None:
+            return chain
+        with lock(self):
+            if self._chain is None:
+                self._chain = self._make_chain(direct=self._is_direct())
+            return self._chain
+
+    def _bridge(self) -> bridge.Bridge | None:
+        return self._links[0].native.bridge if self._bridged and self._links else None
+
+    def _is_direct(self) -> bool:
+        return bool(self._direct) and self._bridge() is None
 
     def _make_chain(self, *, direct: bool) -> Any:
-        ffi = tvm_ffi()
-        group = group_of(self.kernel.selectors, self.chosen)
-        chain = ffi.convert(functools.partial(self._handle, len(self._links)))
+        chain = tvm_ffi().convert(functools.partial(self._handle, len(self._links)))
         for link in reversed(self._links):
-            chain = link.native.bind(
-                group,
-                link.device or 0,
-                ctypes.addressof(link.launches),
-                0 if link.allowed is None else ctypes.addressof(link.allowed),
-                chain,
-                functools.partial(self._find_stream, link.device)
-                if direct and link.device is not None
-                else None,
-                *link.recorder,
-            )
+            hook = None
+            if direct and link.device is not None:
+                hook = functools.partial(self._find_stream, link.device)
+            chain = link.native.bind(*self._binding(link, chain, hook))
         # With no library yet, no dispatcher is there to raise the error that the handler returns.
         return chain if self._links else functools.partial(_raising, chain)
 
-    def _rebind(self, *, direct: bool) -> None:
-        chain = self._make_chain(direct=direct)
-        self._retired += chain, self.launcher.func
-        self._chain, self._direct = chain, direct
-        target = self._chain if direct else self._adapted_call
+    def _binding(self, link: _Link, rest: Any, stream_hook: Any) -> tuple[Any, ...]:
+        """The arguments of `bind`."""
+        group = group_of(self.kernel.selectors, self.chosen)
+        allowed = 0 if link.allowed is None else ctypes.addressof(link.allowed)
+        launches = ctypes.addressof(link.launches)
+        return group, link.device or 0, launches, allowed, rest, stream_hook, *link.recorder
+
+    def _rebind(self) -> None:
+        """Point the launcher at the quickest way into the links that there now are."""
+        self._retired += self._chain, self.launcher.func
+        self._chain = None
+        if way := self._bridge():
+            chain = way.end
+            for link in reversed(self._links):
+                chain = link.native.bind_bare(*self._binding(link, chain, None))
+            target = way.wrap(chain, functools.partial(self._declined, len(self._links)))
+        else:
+            target = self._ffi_chain() if self._direct else self._adapted_call
         self.launcher.__setstate__((target, (), {}, vars(self.launcher)))  # type: ignore[attr-defined]
 
     def _find_stream(self, device: int, *args: Any) -> None:
         """A second framework has appeared, so from now on calls are looked at first."""
         with lock(self):
             if self._direct:
-                self._rebind(direct=False)
-        frameworks.call_on_any_stream(self._chain, args, device)
+                self._direct = False
+                self._rebind()
+        frameworks.call_on_any_stream(self._ffi_chain(), args, device)
 
     def _handle(self, length: int, *args: Any) -> Any:
         """Serve a call that a chain of `length` links did not."""
         try:
             device = self._device_of(args)
-            chip = _chip_of(device)
-            archs = runnable(chip, self.kernel.libraries)
-            with lock(self):
-                if len(self._links) == length and not self._extend(device, archs):
-                    raise self._miss(chip, device, args)
-                self._rebind(direct=bool(self._direct))
+            if not self._advance(length, device):
+                raise self._miss(_chip_of(device), device, args)
         except AotError as error:
             return carry(error)
         try:
             # The stream that the first attempt set is still in force.
-            return self._chain(*args)
+            return self._ffi_chain()(*args)
         except AotError as error:
             return carry(error)
 

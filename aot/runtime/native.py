@@ -7,6 +7,8 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from aot.errors import CompatibilityError
+from aot.runtime import abi
+from aot.runtime.bridge import Bridge
 from aot.runtime.ffi import tvm_ffi
 from aot.runtime.locks import lock
 
@@ -19,28 +21,39 @@ _loaded: dict[str, "Native"] = {}
 class Native:
     def __init__(self, handle: ctypes.CDLL) -> None:
         self._handle = handle
-        self.bind = self._export("bind")
+        self.bridge = Bridge.of(handle)
+
+    @cached_property
+    def bind(self) -> Any:
+        """The export `bind`, as a tvm-ffi function."""
+        address = ctypes.cast(self._export("bind"), ctypes.c_void_p).value
+        return tvm_ffi().Function.__from_extern_c__(address)
+
+    def bind_bare(self, *args: int | None) -> abi.Function:
+        """The same with no tvm-ffi. Nothing frees the result, as a thread may be inside it."""
+        return abi.Function(abi.call(self._export("bind"), *args))
 
     @cached_property
     def description(self) -> "Description":
         from aot.description import Description
 
-        return Description.from_json(json.loads(self._export("describe")()))
+        return Description.from_json(json.loads(abi.take_bytes(abi.call(self._export("describe")))))
 
     def recorder_version(self) -> int:
         """How it records calls. 0 is not at all, and its `bind` then takes no place for them."""
-        return int(self._export("recorder")()) if hasattr(self._handle, "__tvm_ffi_recorder") else 0
+        return (
+            abi.call(self._export("recorder")) if hasattr(self._handle, "__tvm_ffi_recorder") else 0
+        )
 
     def _export(self, name: str) -> Any:
-        address = ctypes.cast(self._handle[f"__tvm_ffi_{name}"], ctypes.c_void_p).value
-        return tvm_ffi().Function.__from_extern_c__(address)
+        return self._handle[f"__tvm_ffi_{name}"]
 
 
 def load(digest: str, data: bytes, path: str | None) -> Native:
     """Load verified bytes, from `path` if there is one: processes then share its pages."""
     with lock(digest):
         if digest not in _loaded:
-            tvm_ffi()
+            abi.library()
             try:
                 _loaded[digest] = Native(_open(digest, data, path))
             except OSError as error:

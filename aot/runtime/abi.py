@@ -1,0 +1,57 @@
+"""tvm-ffi's C library, which every library needs, used without importing its Python package."""
+
+import ctypes
+import functools
+import os
+from importlib.machinery import PathFinder
+from typing import Any
+
+from aot.runtime.ffi import tvm_ffi
+
+_NAME = "libtvm_ffi.so"
+_NONE, _INT, _FUNCTION = 0, 1, 68  # type indexes
+_HEADER_BYTES = 24  # of every object
+
+Value = ctypes.c_int64 * 2  # a TVMFFIAny: its type, and its content
+
+
+class Function(int):
+    """The address of a function object."""
+
+
+@functools.cache
+def library() -> ctypes.CDLL:
+    spec = PathFinder.find_spec("tvm_ffi")
+    folder = os.path.dirname(spec.origin or "") if spec else os.devnull
+    # A copy that is already loaded comes first: each has its own current streams.
+    for path, mode in ((_NAME, os.RTLD_NOLOAD), (os.path.join(folder, "lib", _NAME), 0)):
+        try:
+            return ctypes.CDLL(path, mode | os.RTLD_GLOBAL)
+        except OSError:
+            continue
+    found: ctypes.CDLL = tvm_ffi().LIB
+    return found
+
+
+def version() -> list[int]:
+    numbers = (ctypes.c_uint32 * 3)()
+    library().TVMFFIGetVersion(numbers)
+    return list(numbers)
+
+
+def call(export: Any, *args: int | None) -> int:
+    """Call a library's own export, and return the integer or the object's address that it gives."""
+    values, result = (Value * len(args))(), Value()
+    for value, arg in zip(values, args, strict=True):
+        value[0] = _NONE if arg is None else _FUNCTION if isinstance(arg, Function) else _INT
+        value[1] = arg or 0
+    if export(None, values, len(args), result):
+        raise MemoryError("a library could not allocate a few bytes")  # their only failure
+    return int(result[1])
+
+
+def take_bytes(string: int) -> bytes:
+    """The content of a string object, which is then freed."""
+    data = ctypes.string_at(*Value.from_address(string + _HEADER_BYTES))
+    library().TVMFFIObjectDecRef(ctypes.c_void_p(string))
+    return data

@@ -1,0 +1,83 @@
+"""Launching through a library's `bridge.c`, and telling it how to read each type of argument."""
+
+import ctypes
+import functools
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any, NoReturn
+
+from aot.runtime import abi, frameworks
+from aot.runtime.ffi import tvm_ffi
+
+# For each type that has been seen, one of: the address of its DLPack exchange API; functions that
+# export it and find its stream; `int` or `float` to convert it; or None if only tvm-ffi takes it.
+# The bridge borrows these values, so an entry is never replaced.
+_kinds: dict[type, object] = {float: float, int: int, bool: int}
+
+_EXPORT = operator.methodcaller("__dlpack__")
+# -1 asks for no synchronisation with the default stream, which graph capture forbids.
+_CUPY = (
+    operator.methodcaller("__dlpack__", stream=-1),
+    functools.partial(frameworks.current_stream, "cupy"),
+)
+# In a DLPackExchangeAPI, as words: the version, and the two functions that the bridge calls.
+_VERSION, _VIEW, _STREAM = 0, 5, 6
+
+
+class Bridge:
+    def __init__(self, library: ctypes.CDLL) -> None:
+        wrapping = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.py_object)
+        self._wrap = wrapping(("aot_bridge1_wrap", library))
+        # A chain that ends in this gives back the calls that none of its libraries serves.
+        self.end = abi.Function(ctypes.CFUNCTYPE(ctypes.c_void_p)(("aot_bridge1_end", library))())
+
+    @classmethod
+    def of(cls, library: ctypes.CDLL) -> "Bridge | None":
+        """None for a library that was built without one."""
+        return cls(library) if hasattr(library, "aot_bridge1_wrap") else None
+
+    def wrap(self, chain: abi.Function, declined: Callable[..., Any]) -> Callable[..., Any]:
+        """A built-in function that calls `chain`, or else `declined`."""
+        function: Callable[..., Any] = self._wrap((int(chain), _kinds, declined, _raise))
+        return function
+
+
+def learn(args: Sequence[Any]) -> bool:
+    """Note the types of `args`, and return whether any was new."""
+    fresh = {type(arg) for arg in args} - _kinds.keys()
+    for cls in fresh:
+        _kinds.setdefault(cls, _kind_of(cls))
+    return bool(fresh)
+
+
+def takes(args: Sequence[Any]) -> bool:
+    learn(args)
+    return all(_kinds[type(arg)] is not None for arg in args)
+
+
+def _kind_of(cls: type) -> object:
+    if hasattr(cls, "__tvm_ffi_object__") or hasattr(cls, "__tvm_ffi_env_stream__"):
+        return None
+    if hasattr(cls, "__dlpack_c_exchange_api__"):
+        return _exchange_api(cls.__dlpack_c_exchange_api__)
+    if hasattr(cls, "__dlpack__"):
+        return {"": (_EXPORT, None), "cupy": _CUPY}.get(frameworks.stream_owner(cls))
+    import numbers
+
+    is_integer = issubclass(cls, numbers.Integral)
+    return int if is_integer else float if issubclass(cls, numbers.Real) else None
+
+
+def _exchange_api(capsule: object) -> int | None:
+    try:
+        address: int = frameworks.capsule_pointer(capsule, b"dlpack_exchange_api")
+    except ValueError:
+        return None
+    words = (ctypes.c_uint64 * (_STREAM + 1)).from_address(address)
+    is_known = words[_VERSION] & 0xFFFFFFFF == 1
+    return address if is_known and words[_VIEW] and words[_STREAM] else None
+
+
+def _raise(kind: bytes, message: bytes) -> NoReturn:
+    """Raise a kernel's error as tvm-ffi would."""
+    raise tvm_ffi().core.Error(kind.decode(), message.decode(errors="replace"), "").py_error()
