@@ -1,9 +1,11 @@
-"""The index of a release: which libraries it holds, and how a caller picks among them."""
+"""The index of a release: which libraries it holds, and how a caller picks among them.
+
+Its records are named tuples, as importing `dataclasses` would add a quarter to a loader's start.
+"""
 
 import json
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, fields
-from typing import Any, TypeVar, get_origin
+from typing import Any, NamedTuple, TypeVar, get_origin
 
 from aot.arch import find_arch
 from aot.digests import canonical, digest, is_digest
@@ -15,8 +17,7 @@ FORMAT = 1
 T = TypeVar("T", "Library", "Kernel", "Platform")
 
 
-@dataclass(frozen=True)
-class Library:
+class Library(NamedTuple):
     digest: str
     size: int
     variants: int
@@ -24,8 +25,7 @@ class Library:
     glibc: str  # the least version that it loads with
 
 
-@dataclass(frozen=True)
-class Kernel:
+class Kernel(NamedTuple):
     name: str
     manifest: str  # the file's name, for messages
     args: list[str]
@@ -40,8 +40,7 @@ class Kernel:
     signatures: str
 
 
-@dataclass(frozen=True)
-class Platform:
+class Platform(NamedTuple):
     """What the libraries were built for."""
 
     machine: str
@@ -51,18 +50,22 @@ class Platform:
     dsl: str
 
 
-@dataclass(frozen=True)
-class Index:
+class Index(NamedTuple):
     platform: Platform
     kernels: dict[str, Kernel]
 
     def encode(self) -> bytes:
         kernels = [
-            # Canonical JSON sorts keys, and the order of axes matters to people.
-            {**asdict(kernel), "axes": list(kernel.axes.items())}
+            {
+                **kernel._asdict(),
+                # Canonical JSON sorts keys, and the order of axes matters to people.
+                "axes": list(kernel.axes.items()),
+                "libraries": {arch: one._asdict() for arch, one in kernel.libraries.items()},
+            }
             for _, kernel in sorted(self.kernels.items())
         ]
-        return canonical({"format": FORMAT, "platform": asdict(self.platform), "kernels": kernels})
+        platform = self.platform._asdict()
+        return canonical({"format": FORMAT, "platform": platform, "kernels": kernels})
 
     @classmethod
     def decode(cls, data: bytes, release: str) -> "Index":
@@ -96,10 +99,10 @@ def _kernel(item: dict[str, Any]) -> Kernel:
 
 
 def _typed(record: T) -> T:
-    for field in fields(record):
-        expected: Any = get_origin(field.type) or field.type
-        if not isinstance(getattr(record, field.name), expected):
-            raise TypeError(f"{field.name} has the wrong type")
+    for name, kind in type(record).__annotations__.items():
+        expected: Any = get_origin(kind) or kind
+        if not isinstance(getattr(record, name), expected):
+            raise TypeError(f"{name} has the wrong type")
     return record
 
 

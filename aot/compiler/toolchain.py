@@ -46,7 +46,7 @@ class Toolchain:
         )
 
     def to_json(self) -> dict[str, Any]:
-        return asdict(self)
+        return asdict(self) | {"platform": self.platform._asdict()}
 
     @classmethod
     def from_json(cls, data: dict[str, Any]) -> "Toolchain":

@@ -42,7 +42,7 @@ def inventory(store: Store, ref: str) -> dict[str, Any]:
     return {
         "release": release,
         "tags": [name for name, target in tags.everything(store).items() if target == release],
-        "platform": asdict(index.platform),
+        "platform": index.platform._asdict(),
         "variants": sum(
             lib.variants for k in index.kernels.values() for lib in k.libraries.values()
         ),

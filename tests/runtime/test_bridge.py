@@ -20,7 +20,7 @@ from aot.store import open_store, sealed
 
 MANIFEST = """
 kernel: probe
-entry: shift.py:shift
+entry: kernels/shift.py:shift
 arch: host
 args:
   y: {dtype: float64, shape: [2], align: 8, out: true}
