@@ -68,7 +68,7 @@ def diagnose(kernel: Kernel, signature: Signature, call: Sequence[Any]) -> Diagn
     if not mistake and set(fields) <= {*wanted, "require"}:
         kept = tuple(term for term in signature.require if term not in failed)
         if all(conditions.divisibility([term]) for term in failed):
-            args = tuple(_amended(arg, wanted) for arg in signature.args)
+            args = tuple(amended(arg, wanted) for arg in signature.args)
             envelope = replace(signature, args=args, require=kept)
     # A mistake's values could be anything, and each would make a pattern of its own.
     return Diagnosis(fields, {} if mistake else wanted, failed, mistake, envelope)
@@ -101,7 +101,7 @@ def _disagree(kernel: Kernel, signature: Signature, wanted: Mapping[str, Label])
     return False
 
 
-def _amended(arg: Tensor | Scalar, wanted: Mapping[str, Label]) -> Tensor | Scalar:
+def amended(arg: Tensor | Scalar, wanted: Mapping[str, Label]) -> Tensor | Scalar:
     if isinstance(arg, Scalar):
         return arg
     values: list[Any] = [wanted.get(field, value) for field, value in fields_of(arg).items()]
@@ -130,7 +130,7 @@ def holds(outer: Signature, inner: Signature) -> bool:
         divides = all(promised.get(name, 1) % step == 0 for name, step in needed.items())
         return term in inner.require or (bool(needed) and divides)
 
-    return all(follows(_renamed(term, sizes)) for term in outer.require)
+    return all(follows(renamed(term, sizes)) for term in outer.require)
 
 
 def _holds_arg(outer: Tensor | Scalar, inner: Tensor | Scalar, sizes: dict[str, int | str]) -> bool:
@@ -153,7 +153,7 @@ def _holds_arg(outer: Tensor | Scalar, inner: Tensor | Scalar, sizes: dict[str, 
     )
 
 
-def _renamed(term: Term, sizes: Mapping[str, int | str]) -> Term:
+def renamed(term: Term, sizes: Mapping[str, int | str]) -> Term:
     if isinstance(term, tuple):
-        return term[0], _renamed(term[1], sizes), _renamed(term[2], sizes)
-    return sizes[term] if isinstance(term, str) else term
+        return term[0], renamed(term[1], sizes), renamed(term[2], sizes)
+    return sizes.get(term, term) if isinstance(term, str) else term

@@ -1,13 +1,31 @@
 """The fleet's misses, ranked, each with what differed and how to serve it."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from typing import NamedTuple
 
 from aot.arch import chip_name
+from aot.errors import AotError
 from aot.labels import Label
-from aot.metrics.calls import spell_call
+from aot.metrics.calls import Call, Pattern, spell_call
+from aot.metrics.choice import Chooser
+from aot.metrics.draft import MISTAKE, Draft
+from aot.metrics.lines import manifest_lines
 from aot.metrics.reading import Reader, Seen
 from aot.metrics.report import RETENTION
 from aot.store import Store
+
+_REMEMBERED = 4096
+
+
+class _Remedy(NamedTuple):
+    differences: list[str]
+    manifest: str | None
+    lines: str
+    advice: str
+
+
+# Releases never change, and the dashboard asks about the same ones every few seconds.
+_remedies: dict[object, _Remedy] = {}
 
 
 @dataclass(frozen=True)
@@ -40,27 +58,73 @@ def rank(
     groups: dict[str, list[Seen]] = {}
     for seen in reader.patterns("misses", seconds):
         if kernel in (None, seen.pattern.kernel):
-            groups.setdefault(replace(seen.pattern, release="").key, []).append(seen)
+            groups.setdefault(_cause(seen.pattern), []).append(seen)
     ranked = sorted(groups.values(), key=lambda group: -sum(seen.count for seen in group))[:limit]
-    found = []
-    for group, (calls, _) in zip(ranked, reader.calls([g[0] for g in ranked]), strict=True):
-        pattern = group[0].pattern
-        found.append(
+    failures: dict[str, AotError] = {}  # by release, so that a dead store is asked once
+    # One call stands for each pattern of the latest release.
+    latests = [
+        [s for s in group if s.pattern.release == group[0].pattern.release] for group in ranked
+    ]
+    examples = iter(reader.examples([seen for latest in latests for seen in latest]))
+    misses = []
+    for group, latest in zip(ranked, latests, strict=True):
+        pattern, calls = group[0].pattern, [next(examples) for _ in latest]
+        misses.append(
             Miss(
                 kernel=pattern.kernel,
                 chip=None if pattern.chip is None else chip_name(pattern.chip),
                 asked=pattern.asked,
                 count=sum(seen.count for seen in group),
                 last_seen=group[0].last_seen,
-                releases=[seen.pattern.release for seen in group],
+                releases=list(dict.fromkeys(seen.pattern.release for seen in group)),
                 fields=pattern.fields,
                 nearest=pattern.variant,
-                example=spell_call(calls[0]) if calls else "",
-                differences=[],
-                manifest=None,
-                lines="",
-                advice="",
+                example="" if calls[0] is None else spell_call(calls[0]),
                 mistake=pattern.mistake,
+                **_remedy(store, failures, pattern, calls)._asdict(),
             )
         )
-    return found
+    return misses
+
+
+def _cause(pattern: Pattern) -> str:
+    """Misses that one change would serve share it, whichever variant was nearest."""
+    wanted = {} if "arch" in pattern.fields else pattern.wanted
+    parts = pattern.kernel, pattern.chip, pattern.asked, pattern.fields, wanted, pattern.mistake
+    return repr(parts)
+
+
+def _remedy(
+    store: Store | None,
+    failures: dict[str, AotError],
+    pattern: Pattern,
+    calls: list[Call | None],
+) -> _Remedy:
+    if "device" in pattern.fields:
+        return _Remedy(["its tensors are not all on one CPU or GPU"], None, "", MISTAKE)
+    if store is None:
+        return _Remedy([], None, "", "Name the store that has its release, for a suggestion.")
+    key = store.url, pattern.release, _cause(pattern), frozenset(calls)
+    if known := _remedies.get(key):
+        return known
+    try:
+        if failure := failures.get(pattern.release):
+            raise failure
+        remedy = _work_out(Chooser.of(store, pattern.release), pattern, calls)
+    except AotError as error:
+        failures[pattern.release] = error
+        return _Remedy([], None, "", f"Its release cannot be read, for a suggestion: {error}")
+    if len(_remedies) >= _REMEMBERED:
+        _remedies.clear()
+    return _remedies.setdefault(key, remedy)
+
+
+def _work_out(chooser: Chooser, pattern: Pattern, calls: list[Call | None]) -> _Remedy:
+    outline = chooser.outline(pattern.kernel)
+    differences = chooser.explain(pattern, pattern.chip, calls[0])
+    if outline is None:
+        return _Remedy(differences, None, "", chooser.absent_advice(pattern.kernel))
+    draft = Draft(outline)
+    advice = [draft.serve(pattern.chip, pattern.asked, call) for call in calls]
+    sentences = " ".join(dict.fromkeys(filter(None, advice)))
+    return _Remedy(differences, outline.kernel.manifest, manifest_lines(draft), sentences)

@@ -148,6 +148,15 @@ class Reader:
             found.append((calls, not seen.partial and 0 < len(calls) == len(parsed)))
         return found
 
+    def examples(self, patterns: Sequence[Seen]) -> list[Call | None]:
+        """One call of each pattern that has any. It is the same one until another is recorded."""
+        replies = self._ask(("SMEMBERS", f"calls:{seen.key}") for seen in patterns)
+        found = []
+        for seen, records in zip(patterns, replies, strict=True):
+            calls = (self._parse((seen.key, item), _call, item) for item in sorted(records))
+            found.append(next((call for call in calls if call is not None), None))
+        return found
+
     def evicted(self, kind: str) -> float:
         """The latest time at which a pattern was seen that Redis then had no room for, or 0."""
         time = self._ask([("HGET", "evicted", kind)])[0]

@@ -1,0 +1,51 @@
+"""`aot cover`: say whether a release would serve the calls recorded from production."""
+
+import textwrap
+from argparse import ArgumentParser, Namespace
+from dataclasses import asdict
+
+from aot.cli.command import Report, plural
+from aot.cli.misses import add_window, printable, subject
+
+NOTHING_DONE = {"ok": False}
+_SHOWN = 20
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add("ref", nargs="?", default="latest", metavar="REF", help="a tag or a digest")
+    add_window(parser)
+    add("--kernel", action="append", default=[], metavar="NAME", help="only these kernels' calls")
+    add("--strict", action="store_true", help="also fail for calls that no release could serve")
+
+
+def run(args: Namespace) -> Report:
+    from aot.metrics.connection import connect
+    from aot.metrics.coverage import cover
+    from aot.metrics.reading import Reader
+    from aot.metrics.window import parse_window
+    from aot.store import open_store
+
+    seconds, reader = parse_window(args.since), Reader(connect())
+    found = cover(reader, open_store(args.store), args.ref, seconds=seconds, kernels=args.kernel)
+    ok = found.ok and not (args.strict and found.mistakes)
+    lines = []
+    for gaps, verdict in ((found.mistakes, "no release could serve"), (found.gaps, "not served")):
+        for gap in gaps[:_SHOWN]:
+            history = f"{'launched' if gap.served_before else 'missed'} {plural(gap.count, 'time')}"
+            what = subject(gap.kernel, gap.asked, gap.chip, gap.example)
+            lines.append(f"{verdict}: {what}, {history}")
+            lines += [*(f"    {reason}" for reason in gap.differences), f"  {gap.advice}"]
+        if gaps[_SHOWN:]:
+            lines.append(f"and {len(gaps) - _SHOWN} more, which --json lists")
+    for kernel, text in found.lines.items():
+        lines += [f"lines for the manifest of {kernel}:", textwrap.indent(text, "    ")]
+    lines += [*found.notes, *found.doubts]
+    chips = f" on {', '.join(found.chips)}" * bool(found.chips)
+    lines.append(
+        f"{found.release[:12]} {'covers' if ok else 'does not cover'} the last {args.since}: "
+        f"{plural(found.calls, 'distinct call')}{chips}, {plural(len(found.gaps), 'gap')}"
+        + f", {plural(len(found.mistakes), 'mistake')} by callers"
+        * bool(found.mistakes)
+    )
+    return Report({"ok": ok, **asdict(found)}, printable(lines), 0 if ok else 1)

@@ -1,0 +1,68 @@
+"""`aot misses`: rank the calls that found no variant, with the lines that would serve them."""
+
+import textwrap
+from argparse import ArgumentParser, Namespace
+from collections.abc import Iterable, Mapping
+from dataclasses import asdict
+
+from aot.cli.command import Report, plural
+from aot.errors import UsageError
+from aot.labels import Label, spell_point
+
+
+def add_window(parser: ArgumentParser) -> None:
+    parser.add_argument("--since", default="7d", metavar="AGE", help="such as 30m or 12h (7d)")
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    add_window(parser)
+    parser.add_argument("--kernel", metavar="NAME", help="only this kernel's")
+    parser.add_argument("--limit", type=int, default=20, metavar="N", help="the top N (20)")
+
+
+def subject(kernel: str, asked: Mapping[str, Label], chip: str | None, example: str) -> str:
+    words = kernel, spell_point(asked), chip and f"on {chip}", example
+    return " ".join(filter(None, words))
+
+
+def printable(lines: Iterable[str]) -> str:
+    """What came from Redis must not steer a terminal."""
+    text = "\n".join(lines)
+    return "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in text)
+
+
+def run(args: Namespace) -> Report:
+    from aot.metrics.connection import connect
+    from aot.metrics.ranking import rank
+    from aot.metrics.reading import Reader
+    from aot.metrics.window import parse_window
+    from aot.store import open_store
+
+    seconds = parse_window(args.since)
+    if args.limit < 1:
+        raise UsageError("--limit must be at least 1.")
+    reader = Reader(connect())
+    store = open_store(args.store)
+    misses = rank(reader, store, seconds=seconds, kernel=args.kernel, limit=args.limit)
+    totals = reader.totals()
+    lines = []
+    for miss in misses:
+        lines.append(f"{miss.count} x {subject(miss.kernel, miss.asked, miss.chip, miss.example)}")
+        if miss.nearest is not None:
+            lines.append(f"  nearest: {spell_point(miss.nearest) or 'the only variant'}")
+        reasons = miss.differences or [f"it differs in {', '.join(miss.fields)}"]
+        lines += [*(f"    {reason}" for reason in reasons), f"  {miss.advice}"]
+        lines += [textwrap.indent(miss.lines, "    "), ""] if miss.lines else [""]
+    counts = totals.counts
+    lines.append(
+        f"{plural(len(misses), 'kind')} of miss shown for the last {args.since}. "
+        f"Reported in all: launches {counts.launches}, misses {counts.misses}."
+    )
+    if totals.dropped or reader.malformed:
+        lines.append(
+            f"Records dropped by a bound: {totals.dropped}; malformed: {reader.malformed}."
+        )
+    data = {"misses": list(map(asdict, misses)), "totals": asdict(counts)}
+    return Report(
+        {**data, "dropped": totals.dropped, "malformed": reader.malformed}, printable(lines)
+    )
