@@ -6,7 +6,7 @@ python benchmarks/reporting.py measure FOLDER --gpu           where the GPU and 
 
 Each side is a process, and they take short turns on one core. Two equal processes differ by a few
 percent, as "off again" shows, so each also times a handle that it opened with reporting off.
-"Recorder" is the ratio of those two handles, "thread" the reporter's share of the CPU time, and
+"Recorder" is the ratio of those two handles, "thread" the share of the time that the reporter ran, and
 "in all" their sum. "Across processes" compares with the side that has no reporter at all.
 """
 
@@ -80,7 +80,7 @@ def serve(folder: Path, gpu: bool) -> None:
         for thread in threading.enumerate()
         if thread.name == "aot-metrics"
     ]
-    own, background = time.thread_time(), sum(map(time.clock_gettime, clocks))
+    began, background = time.monotonic(), sum(map(time.clock_gettime, clocks))
     print(flush=True)
     for turn, _ in enumerate(sys.stdin):
         times = {}
@@ -92,7 +92,7 @@ def serve(folder: Path, gpu: bool) -> None:
             for _ in range(CALLS):
                 add(a, b, y, 2.0)
             times[add] = (time.perf_counter() - start) / CALLS * 1e6
-        share = (sum(map(time.clock_gettime, clocks)) - background) / (time.thread_time() - own)
+        share = (sum(map(time.clock_gettime, clocks)) - background) / (time.monotonic() - began)
         print(json.dumps([times[watched], times[plain], share]), flush=True)
 
 
@@ -112,18 +112,14 @@ def one_set(urls: dict[str, str], options: argparse.Namespace) -> dict[str, list
             )
             sides[name] = stack.enter_context(side)
             stack.callback(side.stdin.close)
-            stack.callback(side.send_signal, signal.SIGCONT)
         for side in sides.values():
             assert side.stdout.readline()
             for thread in os.listdir(f"/proc/{side.pid}/task"):
                 os.sched_setaffinity(int(thread), core)
-            side.send_signal(signal.SIGSTOP)
         for turn in range(options.turns):
             for name, side in list(sides.items())[:: 1 if turn % 2 else -1]:
-                side.send_signal(signal.SIGCONT)
                 side.stdin.write(b"\n")
                 times[name].append(Turn(*json.loads(side.stdout.readline())))
-                side.send_signal(signal.SIGSTOP)
     return times
 
 
