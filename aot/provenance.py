@@ -23,19 +23,22 @@ class Built(NamedTuple):
     recipe: Recipe
     resources: list[dict[str, Any]]  # `cubin.Resources` of each GPU kernel that it launches
     check: Check = NO_CHECK
+    basis: str | None = None  # of a candidate of `aot tune`: see `build.basis`
 
 
 def encode_recipes(variants: Iterable[Built]) -> bytes:
     contexts, items = {}, []
     checks: dict[str, Any] = {}
     names: dict[int, str] = {}  # variants share few checks, so each is encoded once
-    for labels, recipe, resources, check in list(variants):
+    for labels, recipe, resources, check, basis in list(variants):
         name = recipe.context.digest
         if name not in contexts:
             contexts[name] = recipe.context.to_json()
         item = {"labels": list(labels.items()), "variant": recipe.variant.to_json()}
         items.append({**item, "context": name, "resources": resources})
-        if check != NO_CHECK:
+        if basis:
+            items[-1]["basis"] = basis
+        if check is not NO_CHECK:
             if id(check) not in names:
                 encoded = check.to_json()
                 names[id(check)] = digest_json(encoded)[:16]
@@ -59,6 +62,7 @@ def read_recipes(store: Store, release: str, library: Library) -> list[Built]:
                 Recipe(Variant.from_json(v["variant"]), contexts[v["context"]]),
                 v["resources"],
                 checks[v["check"]] if "check" in v else NO_CHECK,
+                v.get("basis"),
             )
             for v in document["variants"]
         ]
@@ -78,6 +82,18 @@ def differences(old: Recipe, new: Recipe) -> list[str]:
         ]
         found += changed or ["the kernel's imports or folders changed"]
     return found
+
+
+def check_differences(old: Check, new: Check) -> list[str]:
+    """How the two checks differ, in words. None of this makes a variant compile."""
+
+    def keys(check: Check) -> dict[str, str]:
+        names = ("reference", "tolerance", "samples", "inputs")
+        return {name: spell(value) for name in names if (value := getattr(check, name))}
+
+    before, after = (check.sources.files if check.sources else {} for check in (old, new))
+    found = list(_compare("", keys(old), keys(new), quote=True))
+    return found + list(_compare("reference source ", before, after) if before and after else ())
 
 
 def _compare(

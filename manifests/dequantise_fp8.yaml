@@ -8,3 +8,4 @@ args:
   y: {dtype: bfloat16, shape: [m, n], out: true}
 require: n % 8 == 0
 reference: quantise_references.py:dequantise_fp8
+tolerance: 0

@@ -10,9 +10,18 @@ matrix:
     tn: {a: row, b: [2, 0, 1], a_inner: k, b_inner: k}
     nt: {a: [2, 0, 1], b: row, a_inner: m, b_inner: n}
     nn: {a: [2, 0, 1], b: [2, 0, 1], a_inner: m, b_inner: k}
+  # A small product has too few large tiles to fill the chip, so it is tuned apart. The first
+  # variant that accepts a call serves it.
+  size: {small: l * m * n <= 2**21, large: true}
 tune:
-  tile: [{m: 128, n: 256, k: 64}, {m: 128, n: 128, k: 64}, {m: 64, n: 128, k: 64}]
-  stages: [4, 3]
+  tile:
+    - {m: 128, n: 256, k: 64}
+    - {m: 128, n: 128, k: 64}
+    - {m: 64, n: 128, k: 64}
+    - {m: 64, n: 64, k: 64}
+  stages: [4, 6]
+exclude:
+  - {tile: {m: 128, n: 256, k: 64}, stages: 6}    # too much shared memory
 args:
   a: {dtype: $dtype, shape: [l, m, k], layout: $layout.a}
   b: {dtype: $dtype, shape: [l, k, n], layout: $layout.b}
@@ -21,6 +30,7 @@ require:
   # The copy engine needs strides of whole 16 bytes. It reads a and b; c has another way out.
   - $layout.a_inner % 8 == 0
   - $layout.b_inner % 8 == 0
+  - $size
 storage:
   a: {dtype: $dtype, count: [$stages, $tile.m, $tile.k], align: 1024}
   b: {dtype: $dtype, count: [$stages, $tile.n, $tile.k], align: 1024}
@@ -30,3 +40,7 @@ storage:
       full: {dtype: int64, count: $stages}
       empty: {dtype: int64, count: $stages}
 reference: gemm_references.py:gemm
+samples:
+  - {size: small, l: 1, m: 1024, n: 1024, k: 1024}
+  - {size: small, l: 1, m: 16, n: 4096, k: 4096}
+  - {size: large, l: 1, m: 4096, n: 4096, k: 4096}

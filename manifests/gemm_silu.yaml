@@ -23,3 +23,4 @@ storage:
       full: {dtype: int64, count: $stages}
       empty: {dtype: int64, count: $stages}
 reference: gemm_references.py:gemm_silu
+samples: {m: 4096, n: 4096, k: 4096}

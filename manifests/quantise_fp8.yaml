@@ -10,3 +10,4 @@ args:
   scale: {dtype: float32, shape: [m], out: true}
 require: $n % 8 == 0
 reference: quantise_references.py:quantise_fp8
+tolerance: 0

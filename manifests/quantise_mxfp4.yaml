@@ -9,3 +9,4 @@ args:
   scale: {dtype: float8_e8m0fnu, shape: [m, blocks], out: true}
 require: [n % 32 == 0, n == 2 * pairs, n == 32 * blocks]
 reference: quantise_references.py:quantise_mxfp4
+tolerance: 0

@@ -10,3 +10,4 @@ args:
   tensor_scale: float32
 require: [n % 16 == 0, n == 2 * pairs, n == 16 * blocks]
 reference: quantise_references.py:quantise_nvfp4
+tolerance: 0

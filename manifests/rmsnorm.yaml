@@ -7,10 +7,12 @@ matrix:
   hidden: [4096, 8192]
 exclude:
   - {arch: sm_80, hidden: 8192}
-params: {threads: 256}
+tune:
+  threads: [256, 128, 512, 1024]
 args:
   x: {dtype: $dtype, shape: [m, $hidden]}
   w: {dtype: $dtype, shape: [$hidden]}
   y: {dtype: $dtype, shape: [m, $hidden], out: true}
   eps: float32
 reference: references.py:rmsnorm
+samples: {m: [512, 4096]}

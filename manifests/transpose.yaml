@@ -19,3 +19,4 @@ storage:
   # One spare column puts each row in another bank.
   tile: {dtype: $dtype, count: [$tile.size, $tile.size + 1], align: 16}
 reference: references.py:transpose
+tolerance: 0

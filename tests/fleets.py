@@ -1,4 +1,4 @@
-"""A real Redis, S3 server and workers round a test project."""
+"""A real Redis, workers and S3 server round a test project. With no S3, the store is a folder."""
 
 import json
 import os
@@ -33,7 +33,9 @@ def make(step):
 class Fleet(Project):
     def __init__(self, root, s3):
         super().__init__(root)
-        self.s3, self.store = s3, f"s3://kernels/{uuid.uuid4().hex}"
+        self.s3 = s3
+        if s3:
+            self.store = f"s3://kernels/{uuid.uuid4().hex}"
         self.redis, self.workers, self.clients = None, [], []
         self.flags = self.root / "flags"
         self.flags.mkdir()
@@ -46,7 +48,8 @@ class Fleet(Project):
         return self
 
     def add_worker(self, *options, **env):
-        env = {**self.s3.env(), "AOT_BROKER": self.redis.url, "AOT_STORE": self.store, **env}
+        settings = {"AOT_BROKER": self.redis.url, "AOT_STORE": str(self.store)}
+        env = {**(self.s3.env() if self.s3 else {}), **settings, **env}
         worker = Worker(self.root, f"w{len(self.workers)}", env, "--jobs", 1, *options)
         self.workers.append(worker)
         worker.start()

@@ -3,9 +3,12 @@
 import itertools
 import os
 import re
+from collections.abc import Iterable, Iterator
 
-from aot.build.plan import Planned
+from aot.build.plan import Planned, PlannedLibrary
 from aot.compiler.outcome import SOURCES, Outcome
+from aot.manifest import Manifest
+from aot.manifest.tuning import tuning_path
 
 
 def error_text(planned: Planned, outcome: Outcome) -> str | None:
@@ -44,3 +47,23 @@ def warnings(planned: Planned, outcome: Outcome) -> list[str]:
             entry = planned.point.variant.entry.name
             found.append(f"{entry} has no parameter {name!r}, so it has no effect. Is it misspelt?")
     return [f"{planned.manifest.path}: {warning}" for warning in found]
+
+
+def manifest_warnings(manifests: Iterable[Manifest]) -> Iterator[str]:
+    for manifest in manifests:
+        yield from (
+            f"{doubt} Until then, its variants cannot be verified." for doubt in manifest.doubts
+        )
+        yield from manifest.warnings
+
+
+def stale_winners(libraries: Iterable[PlannedLibrary]) -> Iterator[str]:
+    for library in libraries:
+        pairs = ((planned.point.winner, planned.basis) for planned in library.variants)
+        if stale := [one for one, basis in pairs if one and one.basis not in (None, basis)]:
+            path = library.manifest.path
+            yield (
+                f"{tuning_path(path)}:{stale[0].line}: {len(stale)} of the winners for "
+                f"{library.arch} are stale: the kernel, its manifest or the DSL has changed since "
+                f"they were measured. They are still used. Run `aot tune {path}`."
+            )

@@ -2,8 +2,10 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 from aot.arch import find_arch
+from aot.build.basis import basis_of
 from aot.build.sources import Snapshot, take_snapshot
 from aot.compiler.jobs import LinkJob, link_job
 from aot.compiler.toolchain import Toolchain
@@ -11,6 +13,7 @@ from aot.description import Description, Member
 from aot.errors import UsageError
 from aot.labels import Label
 from aot.manifest import Manifest, Point, Program
+from aot.measure.check import NO_CHECK, TUNE_PREFIX, Check
 from aot.recipe import Context, Recipe
 from aot.release import group_of
 
@@ -23,6 +26,9 @@ class Planned:
     point: Point
     recipe: Recipe
     snapshot: Snapshot
+    check: Check = NO_CHECK  # the point's, with its sources
+    check_snapshot: Snapshot | None = None
+    basis: str | None = None  # of a winner, or of a candidate of `aot tune`
 
 
 @dataclass(frozen=True)
@@ -33,19 +39,25 @@ class PlannedLibrary:
     job: LinkJob
 
 
-def restrict(manifests: list[Manifest], wanted: Sequence[str]) -> list[Manifest]:
-    """Only the variants for the `wanted` architectures; all of them if there are none."""
-    if not wanted:
-        return manifests
+def named_archs(manifests: Sequence[Manifest], wanted: Sequence[str]) -> set[str]:
+    """The architectures that an option names, each of which a manifest must list."""
     listed = list(dict.fromkeys(arch for manifest in manifests for arch in manifest.archs))
     archs = set()
     for text in (word for item in wanted for word in str(item).split(",")):
-        if find_arch(text) not in listed:
+        if (arch := find_arch(text)) is None or arch not in listed:
             raise UsageError(
                 f"no manifest lists the architecture {text!r}. "
                 f"Add it to a manifest's arch, or choose from: {', '.join(listed)}."
             )
-        archs.add(find_arch(text))
+        archs.add(arch)
+    return archs
+
+
+def restrict(manifests: list[Manifest], wanted: Sequence[str]) -> list[Manifest]:
+    """Only the variants for the `wanted` architectures; all of them if there are none."""
+    if not wanted:
+        return manifests
+    archs = named_archs(manifests, wanted)
     narrowed = (
         replace(manifest, points=[p for p in manifest.points if p.variant.arch in archs])
         for manifest in manifests
@@ -62,6 +74,8 @@ def plan(
     for manifest in manifests:
         contexts: dict[Program, tuple[Context, Snapshot]] = {}
         by_arch: dict[str, list[Planned]] = {}
+        checks = _Checks(manifest.path.resolve().parent)
+        has_candidates = any(axis.startswith(TUNE_PREFIX) for axis in manifest.axes)
         for point in manifest.points:
             if point.program not in contexts:
                 snapshot = take_snapshot(manifest.path.resolve().parent, point.program)
@@ -69,12 +83,41 @@ def plan(
                 context = Context(snapshot.sources, installed, toolchain.parts)
                 contexts[point.program] = context, snapshot
             context, snapshot = contexts[point.program]
-            planned = Planned(manifest, point, Recipe(point.variant, context), snapshot)
+            basis = None
+            if has_candidates or point.winner:
+                basis = basis_of(
+                    manifest, point, snapshot, context.packages, toolchain.platform.dsl
+                )
+            recipe = Recipe(point.variant, context)
+            planned = Planned(manifest, point, recipe, snapshot, *checks.of(point), basis)
             by_arch.setdefault(point.variant.arch, []).append(planned)
         for arch, variants in by_arch.items():
             recipes = [(planned.point.labels, planned.recipe) for planned in variants]
             job = library_job(manifest.selectors, recipes, toolchain)
             yield PlannedLibrary(manifest, arch, variants, job)
+
+
+class _Checks:
+    """Reads the files of one manifest's references, each once."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._snapshots: dict[Program, Snapshot] = {}
+        self._known: dict[tuple[int, int], tuple[Check, Snapshot | None]] = {}
+
+    def of(self, point: Point) -> tuple[Check, Snapshot | None]:
+        key = id(point.check), id(point.program)
+        if key not in self._known:
+            self._known[key] = point.check, None
+            if imports := point.check.imports:
+                # A table that the kernel reads, its reference may well read too.
+                data = tuple(name for name in point.program.files if not name.endswith(".py"))
+                program = Program(imports, data, ())
+                if program not in self._snapshots:
+                    self._snapshots[program] = take_snapshot(self._folder, program)
+                snapshot = self._snapshots[program]
+                self._known[key] = replace(point.check, sources=snapshot.sources), snapshot
+        return self._known[key]
 
 
 def library_job(

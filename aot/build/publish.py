@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from aot.build.plan import PlannedLibrary
+from aot.build.plan import Planned, PlannedLibrary
 from aot.digests import canonical, digest
 from aot.provenance import Built, encode_recipes
 from aot.release import Index, Kernel, Library, Platform
@@ -45,10 +45,12 @@ def publish(
     for library in libraries:
         name, size, glibc, resources, _ = linked[library.job.key]
         recipes = encode_recipes(
-            Built(v.point.labels, v.recipe, resources[v.recipe.key]) for v in library.variants
+            Built(v.point.labels, v.recipe, resources[v.recipe.key], v.check, _basis(v))
+            for v in library.variants
         )
         blobs["recipes", digest(recipes)] = recipes
-        for snapshot in {id(v.snapshot): v.snapshot for v in library.variants}.values():
+        snapshots = (one for v in library.variants for one in (v.snapshot, v.check_snapshot) if one)
+        for snapshot in {id(one): one for one in snapshots}.values():
             blobs |= {("sources", name): data for name, data in snapshot.contents.items()}
         kernel = library.manifest.kernel
         if kernel not in kernels:
@@ -75,6 +77,11 @@ def publish(
     store.each(lambda blob: ensure(store, blob_key(release, *blob), blobs[blob]), blobs)
     ensure(store, index_key(release), index)
     return release
+
+
+def _basis(planned: Planned) -> str | None:
+    # A winner's stays out: the same recipes make the same release, tuned or not.
+    return None if planned.point.winner else planned.basis
 
 
 def _signatures(libraries: Sequence[PlannedLibrary]) -> bytes:

@@ -44,6 +44,8 @@ class BuildResult:
     warnings: list[str] = field(default_factory=list)
     # What the cached variants took when they were compiled.
     saved_seconds: float = 0.0
+    # With `verify`: its counts, the release that it ran, and the `problems` that stop the tag.
+    verification: dict[str, Any] | None = None
     # Variants that still wait for a compiler. None until the cache has been searched.
     pending: int | None = None
 

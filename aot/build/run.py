@@ -4,23 +4,58 @@ import os
 import time
 from collections.abc import Iterable, Sequence
 from contextlib import closing, suppress
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from aot.arch import TARGETS
+from aot.build import advice
 from aot.build.executor import Executor
 from aot.build.local import LocalPool
 from aot.build.make import Maker
-from aot.build.plan import plan, restrict
+from aot.build.plan import named_archs, plan, restrict
 from aot.build.record import heartbeat, write_record
 from aot.build.result import BuildResult
 from aot.compiler.cores import usable_cores
 from aot.compiler.forkserver import Limits
 from aot.compiler.toolchain import installed_targets
 from aot.errors import AotError, BuildError, StoreError, UsageError
-from aot.manifest import load
+from aot.manifest import Manifest, load
 from aot.records import new_build_id
 from aot.store import Store, open_store, tags
 
+if TYPE_CHECKING:
+    from aot.build.gate import Gate
+
 Location = str | os.PathLike[str]
+
+
+@dataclass(frozen=True)
+class Options:
+    store: Location | None
+    tag: str
+    jobs: int | None
+    broker: str | None
+    toolchain: str | None
+    progress: bool
+    limits: Limits
+
+    @classmethod
+    def of(
+        cls,
+        store: Location | None,
+        tag: str,
+        jobs: int | None,
+        broker: str | None,
+        toolchain: str | None,
+        progress: bool,
+        limits: Limits | None = None,
+    ) -> "Options":
+        if jobs is not None and jobs < 1:
+            raise UsageError(f"jobs is {jobs}, and must be at least 1.")
+        broker = os.environ.get("AOT_BROKER") if broker is None else broker
+        return cls(
+            store, tags.check_tag(tag), jobs, broker, toolchain, progress, limits or Limits()
+        )
 
 
 def build(
@@ -35,55 +70,82 @@ def build(
     timeout: float = Limits.seconds,
     memory_limit: float = Limits.memory_gib,
     progress: bool = False,
+    verify: bool = False,
+    waive: str | Sequence[str] | None = None,
+    verify_timeout: float | None = None,
 ) -> BuildResult:
     """Build the manifests at `paths`, with the options of `aot build`.
 
     `broker` defaults to `AOT_BROKER`, and an empty one means this machine.
 
     Raises `ManifestError` for faulty manifests. If any variant fails, raises `BuildError` with
-    the report as its `result`: nothing is published, and the other variants stay cached.
+    the report as its `result`: nothing is published, and the other variants stay cached. With
+    `verify` it also raises that, and moves no tag, if a variant does not pass its reference.
     """
     started = time.time()
     paths = [paths] if isinstance(paths, str | os.PathLike) else list(paths)
     if not paths:
         raise UsageError("name at least one manifest, or a folder of them.")
-    if jobs is not None and jobs < 1:
-        raise UsageError(f"jobs is {jobs}, and must be at least 1.")
-    tags.check_tag(tag)
-    limits = Limits(timeout, memory_limit)
-    broker = os.environ.get("AOT_BROKER") if broker is None else broker
-    manifests = load(paths, (not broker and installed_targets()) or TARGETS)
-    manifests = restrict(manifests, [arch] if isinstance(arch, str) else arch or ())
+    options = Options.of(
+        store, tag, jobs, broker, toolchain, progress, Limits(timeout, memory_limit)
+    )
+    if not verify and (waive or verify_timeout is not None):
+        raise UsageError("--waive and --verify-timeout go with --verify. Add it, or remove them.")
+    every = load(paths, (not options.broker and installed_targets()) or TARGETS)
+    manifests, gate = restrict(every, _listed(arch)), None
+    if verify:
+        from aot.build.gate import Gate, refuse_doubts
+        from aot.measure.jobs import Settings
 
-    target, name = open_store(store, create=True), new_build_id()
+        refuse_doubts(manifests)
+        limit = min(timeout, Settings.timeout) if verify_timeout is None else verify_timeout
+        waived = named_archs(every, _listed(waive))
+        gate = Gate(Settings(timeout=limit), waived, options.broker, progress)
+    return build_manifests(manifests, options, gate, started)
+
+
+def build_manifests(
+    manifests: list[Manifest], options: Options, gate: "Gate | None" = None, started: float = 0
+) -> BuildResult:
+    started, objection = started or time.time(), None
+    target, name = open_store(options.store, create=True), new_build_id()
     executor = (
-        _fleet(broker, toolchain, name, limits)
-        if broker
-        else LocalPool(target, jobs or usable_cores(), limits)
+        _fleet(options.broker, options.toolchain, name, options.limits)
+        if options.broker
+        else LocalPool(target, options.jobs or usable_cores(), options.limits)
     )
     with closing(executor):
-        found = executor.toolchain
-        if not found.digest.startswith(toolchain or ""):
-            raise UsageError(f"this machine's toolchain is {found.digest[:12]}, not {toolchain}.")
+        found, wanted = executor.toolchain, options.toolchain
+        if not found.digest.startswith(wanted or ""):
+            raise UsageError(f"this machine's toolchain is {found.digest[:12]}, not {wanted}.")
         if any(arch not in found.targets for manifest in manifests for arch in manifest.archs):
-            load(paths, found.targets)  # raises, with the line
+            load([manifest.path for manifest in manifests], found.targets)  # raises, with the line
         variants = sum(len(manifest.points) for manifest in manifests)
-        result = BuildResult(name, target.url, tag, found.digest, started, variants)
+        result = BuildResult(name, target.url, options.tag, found.digest, started, variants)
+        result.warnings += advice.manifest_warnings(manifests)
         write_record(target, result, "running")
         try:
             with heartbeat(target, result):
                 libraries = list(plan(manifests, found, executor.packages))
-                result.release = Maker(target, executor, result, progress).make(libraries)
-                if result.release:
-                    tags.move(target, tag, result.release)
+                result.warnings += advice.stale_winners(libraries)
+                release = Maker(target, executor, result, options.progress).make(libraries)
+                if release and gate and (objection := gate.objection(target, release, result)):
+                    release = None
+                result.release = release
+                if release:
+                    tags.move(target, options.tag, release)
         except (AotError, KeyboardInterrupt) as error:
             _record_stop(target, result, error)
             raise
     result.seconds = round(time.time() - started, 3)
-    write_record(target, result, "failed" if result.failed else "succeeded")
-    if result.failed:
-        raise BuildError(result.describe_failures(), result)
+    write_record(target, result, "succeeded" if result.release else "failed", objection)
+    if not result.release:
+        raise BuildError(objection or result.describe_failures(), result)
     return result
+
+
+def _listed(names: str | Sequence[str] | None) -> Sequence[str]:
+    return [names] if isinstance(names, str) else names or ()
 
 
 def _fleet(broker: str, toolchain: str | None, build: str, limits: Limits) -> Executor:

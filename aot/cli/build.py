@@ -7,7 +7,17 @@ from aot.cli.command import Report, plural
 from aot.errors import BuildError
 
 NOTHING_DONE = {"release": None, "variants": 0, "compiled": 0, "cached": 0, "failed": 0}
-_OPTIONS = ("store", "tag", "arch", "jobs", "broker", "toolchain", "timeout", "memory_limit")
+_OPTIONS: tuple[str, ...] = (
+    "store",
+    "tag",
+    "arch",
+    "jobs",
+    "broker",
+    "toolchain",
+    "timeout",
+    "memory_limit",
+)
+_OPTIONS += ("verify", "waive", "verify_timeout")
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -20,6 +30,9 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("--toolchain", metavar="DIGEST", help="which of the fleet's toolchains to use")
     add("--timeout", type=float, default=SUPPRESS, metavar="SECONDS", help="per variant (600)")
     add("--memory-limit", type=float, default=SUPPRESS, metavar="GIB", help="per variant (8)")
+    add("--verify", action="store_true", help="move the tag only if the variants pass `aot verify`")
+    add("--waive", action="append", metavar="ARCH", help="with --verify, do not run this one")
+    add("--verify-timeout", type=float, metavar="SECONDS", help="per launch (30)")
     add("--explain", action="store_true", help="say which input made each variant compile")
 
 
@@ -44,6 +57,9 @@ def run(args: Namespace) -> Report:
         f"{plural(result.variants, 'variant')}: {result.compiled} compiled, "
         f"{result.cached} cached, {result.failed} failed, in {result.seconds:.1f} s"
     )
+    if result.verification:
+        counts = "{verified} verified, {unverified} unverified, {failed} failed"
+        lines.append(f"{counts} ({{cached}} from the cache)".format(**result.verification))
     if result.release:
         lines.append(f"{result.tag} -> {result.release}")
     return Report(result.to_json(), "\n".join(lines), 1 if failure else 0)

@@ -1,5 +1,6 @@
 """`aot check`: validate manifests and list their variants, running no kernel code."""
 
+import sys
 from argparse import ArgumentParser, Namespace
 
 from aot.arch import TARGETS
@@ -14,10 +15,14 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> Report:
+    from aot.build.advice import manifest_warnings
     from aot.compiler.toolchain import installed_targets
     from aot.manifest import load
 
     manifests = load(args.paths, installed_targets() or TARGETS)
+    warnings = list(manifest_warnings(manifests))
+    for warning in warnings:
+        print(f"warning: {warning}", file=sys.stderr)
     lines, kernels = [], []
     for manifest in manifests:
         selectors = f", selected by {', '.join(manifest.selectors)}" if manifest.selectors else ""
@@ -27,9 +32,15 @@ def run(args: Namespace) -> Report:
         for point in manifest.points:
             arch, storage = point.variant.arch, point.variant.storage
             size = f"  storage {storage.size} bytes" if storage else ""
-            lines.append(f"  {arch:8} {spell_point(point.labels)}{size}".rstrip())
+            tuned = f"  tuned to {spell_point(point.tuned)}" if point.winner else ""
+            lines.append(f"  {arch:8} {spell_point(point.labels)}{size}{tuned}".rstrip())
             variants.append(
-                {"arch": arch, "labels": point.labels, "storage": storage and storage.size}
+                {
+                    "arch": arch,
+                    "labels": point.labels,
+                    "storage": storage and storage.size,
+                    "tune": point.tuned,
+                }
             )
         kernels.append(
             {
@@ -41,4 +52,4 @@ def run(args: Namespace) -> Report:
         )
     total = sum(len(manifest.points) for manifest in manifests)
     lines.append(f"{plural(len(manifests), 'manifest')}, {plural(total, 'variant')}")
-    return Report({"variants": total, "kernels": kernels}, "\n".join(lines))
+    return Report({"variants": total, "kernels": kernels, "warnings": warnings}, "\n".join(lines))

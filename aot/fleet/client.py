@@ -1,8 +1,8 @@
 """Running a build's jobs on the fleet. This machine needs no compiler."""
 
 import time
+from collections import Counter
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from typing import Any
 
 from aot.compiler.forkserver import Limits
@@ -10,23 +10,23 @@ from aot.compiler.jobs import LinkJob
 from aot.compiler.outcome import Outcome
 from aot.compiler.toolchain import Toolchain
 from aot.errors import BuildError, UsageError
-from aot.fleet.broker import HEARTBEAT_SECONDS, Announcement, Broker
+from aot.fleet.broker import HEARTBEAT_SECONDS, Announcement, Broker, queue_name
 from aot.fleet.courier import OUTAGE, Courier
-from aot.fleet.messages import CompileJob, ProbeJob
+from aot.fleet.messages import CompileJob, ProbeJob, Work
 from aot.recipe import Recipe
 
 
 class Fleet:
     def __init__(self, url: str, toolchain: str | None, build: str, limits: Limits) -> None:
-        self._broker, self._build, self._limits = Broker(url), build, limits
+        self._broker, self._limits = Broker(url), limits
         self.toolchain = _choose(find_workers(self._broker), toolchain)
-        self._courier = Courier(url, self._broker, self.toolchain, build)
+        self._courier = Courier(url, self._broker, self, build)
         self._packages: dict[tuple[str, ...], dict[str, str]] = {}
 
     def packages(self, imports: tuple[str, ...]) -> dict[str, str]:
         if imports not in self._packages:
             ((_, answer),) = self._courier.run([ProbeJob(imports)])
-            self._packages[imports] = _accepted(answer, "look up the kernel's packages")["packages"]
+            self._packages[imports] = accepted(answer, "look up the kernel's packages")["packages"]
         return self._packages[imports]
 
     def compile(self, recipes: Sequence[Recipe]) -> Iterator[tuple[Recipe, Outcome]]:
@@ -37,22 +37,31 @@ class Fleet:
             elif answer["status"] == "refused":
                 yield work.recipe, Outcome(error=answer["reason"], worker=answer["worker"])
             else:
-                _accepted(answer, "compile")
+                accepted(answer, "compile")
 
     def link(self, jobs: Sequence[LinkJob]) -> Iterator[tuple[LinkJob, list[str]]]:
         for work, answer in self._courier.run(jobs):
             assert isinstance(work, LinkJob)
-            yield work, _accepted(answer, f"link {work.description.kernel}")["damaged"]
+            yield work, accepted(answer, f"link {work.description.kernel}")["damaged"]
+
+    def queue_of(self, work: Work) -> str:
+        return queue_name(self.toolchain)
+
+    def slots(self) -> Counter[str]:
+        found: Counter[str] = Counter()
+        for worker in self._broker.workers():
+            found[queue_name(worker.toolchain)] += worker.slots
+        return found
+
+    def worker_for(self, queue: str) -> str:
+        return f"worker with toolchain {self.toolchain.digest[:12]}"
 
     def close(self) -> None:
-        # Workers then drop this build's queued jobs. If Redis is away, the key expires anyway.
-        with suppress(*OUTAGE):
-            self._broker.end_build(self._build)
-            self._courier.close()
+        self._courier.close()
         self._broker.redis.close()
 
 
-def _accepted(answer: dict[str, Any], action: str) -> dict[str, Any]:
+def accepted(answer: dict[str, Any], action: str) -> dict[str, Any]:
     if answer["status"] != "done":
         who = f"the worker {answer['worker']}" if answer["worker"] else "the fleet"
         raise BuildError(f"{who} could not {action}: {answer['reason']}")

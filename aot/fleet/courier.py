@@ -6,18 +6,19 @@ and sends again whatever is neither in a queue nor under a worker's lease.
 
 import itertools
 import time
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Protocol
 
 from kombu.exceptions import OperationalError
 
-from aot.compiler.toolchain import Toolchain
 from aot.errors import BuildError
 from aot.fleet import broker, messages
 from aot.fleet.broker import HEARTBEAT_SECONDS, Broker
 from aot.fleet.messages import CompileJob, Ticket, Work
+from aot.measure.jobs import MeasureJob
 
 OUTAGE = (*broker.OUTAGE, OperationalError)
 # Workers that one job may take down, the later ones with the worker to itself.
@@ -40,10 +41,22 @@ class _Job:
     died_on: list[str] = field(default_factory=list)
 
 
+class Crew(Protocol):
+    """The workers that some jobs are for."""
+
+    def queue_of(self, work: Work) -> str: ...
+
+    def slots(self) -> Counter[str]:
+        """How many jobs of each queue can run at once, now."""
+
+    def worker_for(self, queue: str) -> str:
+        """What a queue needs, for messages."""
+
+
 class Courier:
-    def __init__(self, url: str, redis: Broker, toolchain: Toolchain, build: str) -> None:
+    def __init__(self, url: str, redis: Broker, crew: Crew, build: str) -> None:
         self._app, self._broker = broker.celery_app(url), redis
-        self._toolchain, self._build = toolchain, build
+        self._crew, self._build = crew, build
         self._numbers = itertools.count()
         self._window = 1
         self._fresh: deque[_Job] = deque()
@@ -52,15 +65,17 @@ class Courier:
         self._elsewhere: list[_Job] = []  # another build's job is doing the same
         self._sent: dict[int, _Job] = {}
         self._ended: list[tuple[Work, dict[str, Any]]] = []
-        self._reconciled = self._worker_seen = 0.0
+        self._open: Counter[str] = Counter()  # unanswered jobs, by queue
+        self._reconciled = 0.0
+        self._worker_seen: dict[str, float] = {}
         # Until a worker takes a job, the ones that Redis lists may be dead already.
         self._patience = _GRACE_SECONDS
 
     def run(self, works: Sequence[Work]) -> Iterator[tuple[Work, dict[str, Any]]]:
         """Each piece of work with its answer: a worker's, or `refused` with the reason."""
         self._fresh = deque(map(_Job, works))
-        self._reconciled = 0.0
-        self._worker_seen = reached = time.monotonic()
+        self._open = Counter(map(self._crew.queue_of, works))
+        self._reconciled, self._worker_seen, reached = 0.0, {}, time.monotonic()
         while self._fresh or self._again or self._last or self._elsewhere or self._sent:
             try:
                 if time.monotonic() > self._reconciled + HEARTBEAT_SECONDS:
@@ -74,14 +89,18 @@ class Courier:
                     raise self._broker.failure(error) from None
                 time.sleep(_WAIT_SECONDS)
                 # Nothing could be seen meanwhile, and Redis may come back empty.
-                self._reconciled, self._worker_seen = 0.0, time.monotonic()
+                self._reconciled, self._worker_seen = 0.0, {}
                 for job in self._sent.values():
                     job.seen = time.monotonic()
             ended, self._ended = self._ended, []
+            self._open -= Counter(self._crew.queue_of(work) for work, _ in ended)
             yield from ended
 
     def close(self) -> None:
-        self._app.close()
+        # Workers then drop this build's queued jobs. If Redis is away, the key expires anyway.
+        with suppress(*OUTAGE):
+            self._broker.end_build(self._build)
+            self._app.close()
 
     def _submit(self) -> None:
         """Keep the queue short, so that builds share the fleet and Redis holds little."""
@@ -93,7 +112,8 @@ class Courier:
         while self._again:
             self._send(self._again, urgent=True)
         while self._fresh and len(self._sent) < self._window:
-            self._send(self._fresh, urgent=not isinstance(self._fresh[0].work, CompileJob))
+            is_bulk = isinstance(self._fresh[0].work, CompileJob | MeasureJob)
+            self._send(self._fresh, urgent=not is_bulk)
         if self._last and not (self._sent or self._fresh or self._elsewhere):
             self._send(self._last, urgent=True)
 
@@ -103,7 +123,7 @@ class Courier:
             messages.TASK,
             [messages.encode(job.work, ticket, again=bool(job.subject), alone=bool(job.died_on))],
             task_id=str(ticket),
-            queue=broker.queue_name(self._toolchain),
+            queue=self._crew.queue_of(job.work),
             priority=broker.URGENT if urgent else broker.ORDINARY,
             argsrepr="",
         )
@@ -135,7 +155,7 @@ class Courier:
     def _reconcile(self) -> None:
         self._broker.keep_build(self._build)
         self._count_workers()
-        lists = broker.queue_lists(broker.queue_name(self._toolchain))
+        lists = [name for queue in self._open for name in broker.queue_lists(queue)]
         queued = self._broker.queued(lists) if self._sent else set()
         holders = self._broker.holders(job.subject for job in self._sent.values())
         if any(holders):
@@ -171,12 +191,13 @@ class Courier:
         )
 
     def _count_workers(self) -> None:
-        mine = [w for w in self._broker.workers() if w.toolchain.digest == self._toolchain.digest]
-        self._window = 3 * sum(worker.slots for worker in mine) + 4
-        if mine:
-            self._worker_seen = time.monotonic()
-        elif time.monotonic() > self._worker_seen + self._patience:
-            raise BuildError(
-                f"the fleet has had no worker with toolchain {self._toolchain.digest[:12]} for "
-                f"{self._patience:g} s. Start one, and build again: finished variants are cached."
-            )
+        slots, now = self._crew.slots(), time.monotonic()
+        self._window = 3 * sum(slots[queue] for queue in self._open) + 4
+        for queue in self._open:
+            if slots[queue]:
+                self._worker_seen[queue] = now
+            elif now > self._worker_seen.setdefault(queue, now) + self._patience:
+                raise BuildError(
+                    f"the fleet has had no {self._crew.worker_for(queue)} for "
+                    f"{self._patience:g} s. Start one, and try again: finished work is cached."
+                )

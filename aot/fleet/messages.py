@@ -9,6 +9,7 @@ from aot.compiler.jobs import LinkJob
 from aot.description import Description
 from aot.digests import digest_json
 from aot.errors import AotError
+from aot.measure.jobs import MeasureJob
 from aot.recipe import Recipe
 
 FORMAT = 1
@@ -35,7 +36,7 @@ class ProbeJob:
     imports: tuple[str, ...]
 
 
-Work = CompileJob | LinkJob | ProbeJob
+Work = CompileJob | LinkJob | ProbeJob | MeasureJob
 
 
 @dataclass(frozen=True)
@@ -53,6 +54,8 @@ def subject(work: Work, ticket: Ticket) -> str:
     """Jobs with one subject have one result, so a worker runs it while others stand back."""
     if isinstance(work, ProbeJob):
         return digest_json(str(ticket))
+    if isinstance(work, MeasureJob):
+        return digest_json(asdict(work))
     return digest_json(work.key if isinstance(work, LinkJob) else work.recipe.key)
 
 
@@ -71,6 +74,8 @@ def encode(
             "objects": work.objects,
             "key": work.key,
         }
+    elif isinstance(work, MeasureJob):
+        body = asdict(work)
     else:
         body = {"kind": "probe", "imports": list(work.imports)}
     return {"format": FORMAT, **asdict(ticket), "again": again, "alone": alone, **body}
@@ -98,6 +103,8 @@ def decode_work(message: dict[str, Any]) -> Work:
                 return LinkJob(Description.from_json(message["description"]), objects, key)
             case {"kind": "probe", "imports": list(names)} if all(map(str.isidentifier, names)):
                 return ProbeJob(tuple(names))
+            case {"kind": "verify" | "tune"}:
+                return MeasureJob.from_json(message)
     except (TypeError, ValueError, LookupError, AttributeError, RecursionError) as error:
         raise MalformedJob(f"the job is malformed: {type(error).__name__}") from None
     raise MalformedJob("the job is malformed: its kind is unknown, or a part is missing")

@@ -11,6 +11,7 @@ from aot.manifest import document
 from aot.manifest.model import Manifest
 from aot.manifest.nodes import Node, Problems
 from aot.manifest.reader import kernel_name, read_manifest
+from aot.manifest.tuning import read_winners, tuning_path
 
 # In a folder, a YAML file with none of these keys is something else, such as a kernel's data.
 _TELLTALE = re.compile(
@@ -21,9 +22,16 @@ _MAX_SHOWN = 100
 
 
 def load(
-    paths: Iterable[str | os.PathLike[str]], targets: Collection[str] = TARGETS
+    paths: Iterable[str | os.PathLike[str]],
+    targets: Collection[str] = TARGETS,
+    *,
+    candidates: bool = False,
 ) -> list[Manifest]:
-    """The manifests that `paths` name. `targets` are the architectures that may be built."""
+    """The manifests that `paths` name. `targets` are the architectures that may be built.
+
+    With `candidates`, a variant has a point for each combination of `tune`, and not just for the
+    one that won.
+    """
     manifests: list[Manifest] = []
     faults: list[Problem] = []
     kernels: dict[str, str] = {}
@@ -47,8 +55,12 @@ def load(
                 continue
             seen.add(path.resolve())
             if root is not None:
+                beside = Problems(str(tuning_path(path)))
+                winners = read_winners(tuning_path(path), beside)
+                faults += beside.found
                 with problems.catching():
-                    manifests.append(read_manifest(root, path, targets, problems))
+                    used = {} if candidates else winners
+                    manifests.append(read_manifest(root, path, targets, problems, used, candidates))
                 with problems.catching():
                     name, line = kernel_name(root)
                     if kernels.setdefault(name, f"{path}:{line}") != f"{path}:{line}":

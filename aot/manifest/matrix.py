@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import operator
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, Generic, TypeVar
@@ -20,24 +21,44 @@ T = TypeVar("T")
 Combination = tuple[int, ...]  # a position on each axis
 
 
-def combinations(axes: Sequence[Axis], exclude: Node, problems: Problems) -> Iterator[Combination]:
-    """Every combination that is not excluded, in manifest order."""
-    total = math.prod(len(axis.values) for axis in axes)
-    if total > MAX_VARIANTS:
-        raise Invalid(
-            axes[-1].values[0].line,
-            "matrix",
-            f"{total} variants is over the limit of {MAX_VARIANTS}. "
-            "Make some dimensions dynamic, or split the manifest.",
-        )
-    rules = [problems.attempt(_rule, item, axes) for item in exclude.items()]
-    excluded: set[Combination] = set()
-    for rule in dict.fromkeys(rule for rule in rules if rule):
-        excluded.update(itertools.product(*rule))
-    if total and len(excluded) == total:
-        raise Invalid(exclude.key_line, "exclude", "this excludes every variant. Remove a rule.")
-    every = itertools.product(*(range(len(axis.values)) for axis in axes))
-    return (combination for combination in every if combination not in excluded)
+class Grid:
+    """What `exclude` leaves. The first `fixed` axes make a variant, and the rest are `tune`'s."""
+
+    def __init__(self, axes: Sequence[Axis], fixed: int, exclude: Node, problems: Problems) -> None:
+        self._ranges, self._fixed = [range(len(axis.values)) for axis in axes], fixed
+        self._exclude = exclude
+        total = math.prod(map(len, self._ranges[:fixed]))
+        if total > MAX_VARIANTS:
+            raise Invalid(
+                axes[fixed - 1].values[0].line,
+                "matrix",
+                f"{total} variants is over the limit of {MAX_VARIANTS}. "
+                "Make some dimensions dynamic, or split the manifest.",
+            )
+        rules = [problems.attempt(_rule, item, axes) for item in exclude.items()]
+        self._excluded: dict[Combination, list[tuple[Sequence[int], ...]]] = {}
+        for rule in dict.fromkeys(rule for rule in rules if rule):
+            for variant in itertools.product(*rule[:fixed]):
+                self._excluded.setdefault(variant, []).append(rule[fixed:])
+
+    def firsts(self) -> list[Combination]:
+        """Each variant in manifest order, with its first combination of `tune`."""
+        variants = itertools.product(*self._ranges[: self._fixed])
+        found = [at for variant in variants if (at := next(self.tunings(variant), None))]
+        if not found and self._excluded:
+            message = "this excludes every variant. Remove a rule."
+            raise Invalid(self._exclude.key_line, "exclude", message)
+        return found
+
+    def tunings(self, at: Combination) -> Iterator[Combination]:
+        """The variant of `at`, with each of its combinations of `tune`."""
+        variant = at[: self._fixed]
+        tails = itertools.product(*self._ranges[self._fixed :])
+        return (variant + tail for tail in tails if self.allows(variant + tail))
+
+    def allows(self, at: Combination) -> bool:
+        rules, tail = self._excluded.get(at[: self._fixed]), at[self._fixed :]
+        return not rules or not any(all(map(operator.contains, rule, tail)) for rule in rules)
 
 
 def _rule(node: Node, axes: Sequence[Axis]) -> tuple[Sequence[int], ...]:

@@ -1,9 +1,12 @@
 """A manifest once it is read and expanded."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
+from aot.errors import Problem
 from aot.labels import Label, spell_point
+from aot.manifest.tuning import Winner
+from aot.measure.check import NO_CHECK, Check
 from aot.spec import Import, Variant
 
 
@@ -23,6 +26,9 @@ class Point:
     labels: dict[str, Label]
     variant: Variant
     program: Program
+    check: Check = NO_CHECK
+    tuned: dict[str, Label] = field(default_factory=dict)  # its combination of `tune`
+    winner: Winner | None = None  # the entry of the tuning file that chose that
 
     def __str__(self) -> str:
         return f"{self.variant.kernel} {self.variant.arch} {spell_point(self.labels)}".rstrip()
@@ -38,6 +44,9 @@ class Manifest:
     origins: dict[str, str]
     substituted: frozenset[str]  # the axes that the manifest itself uses
     points: list[Point]
+    tune: str = ""  # the axes of `tune` with their values, spelt out
+    doubts: tuple[Problem, ...] = ()  # faults that stop verifying and tuning, and not building
+    warnings: tuple[str, ...] = ()
 
     @property
     def archs(self) -> list[str]:

@@ -1,27 +1,30 @@
 """From one parsed file to its kernel's variants."""
 
+import math
 import re
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
-from typing import Any
 
 from aot.arch import HOST
 from aot.errors import suggest
-from aot.labels import spell
-from aot.manifest import expression, matrix, values
+from aot.labels import find_label, spell, spell_point
+from aot.manifest import matrix, tuning
 from aot.manifest.axes import Axis, Reference, read_arch, read_axis, references
-from aot.manifest.matrix import Section
-from aot.manifest.model import Manifest, Point, Program
+from aot.manifest.matrix import Combination, Grid
+from aot.manifest.model import Manifest, Point
 from aot.manifest.nodes import Invalid, Node, Problems, Reported
-from aot.manifest.signature import RESERVED, read_args, read_require
-from aot.manifest.storage import read_storage
-from aot.spec import PICK, Import, Signature, Variant
+from aot.manifest.points import CHECKING, Points
+from aot.manifest.signature import RESERVED
+from aot.manifest.tuning import Place, Winner
+from aot.measure.check import TUNE_PREFIX, Check
+from aot.spec import Import
 
 KINDS = ("entry", "factory", "capture", "expr")
 _VARYING = (*KINDS, "pick", "args", "require", "storage", "params", "sources", "packages", "env")
-_VERIFYING = ("reference", "tolerance", "samples")
-KEYS = ("kernel", "arch", "matrix", "tune", "exclude", *_VARYING, *_VERIFYING)
+KEYS = ("kernel", "arch", "matrix", "tune", "exclude", *_VARYING, *CHECKING, "inputs")
+MAX_CANDIDATES = 10_000
 
 _EXAMPLES = {
     "kernel": "kernel: scale",
@@ -31,7 +34,8 @@ _EXAMPLES = {
 _KERNEL = re.compile(r"[A-Za-z_][A-Za-z0-9_.-]{0,63}")
 _MAX_PROBLEMS = 200
 
-Values = Mapping[str, Node]
+Maker = Callable[[Problems, Problems], Points]
+Winners = Mapping[Place, Winner]
 
 
 def kernel_name(root: Node) -> tuple[str, int]:
@@ -49,13 +53,23 @@ def kernel_name(root: Node) -> tuple[str, int]:
     return name, node.line
 
 
-def read_manifest(root: Node, path: Path, targets: Collection[str], problems: Problems) -> Manifest:
-    return _Reader(root, path, problems).read(targets)
+def read_manifest(
+    root: Node,
+    path: Path,
+    targets: Collection[str],
+    problems: Problems,
+    winners: Winners,
+    candidates: bool,
+) -> Manifest:
+    """With `candidates`, a variant has a point for each combination of `tune`."""
+    return _Reader(root, path, problems).read(targets, winners, candidates)
 
 
 class _Reader:
     def __init__(self, root: Node, path: Path, problems: Problems) -> None:
         self.root, self.path, self.problems = root, path, problems
+        self.doubts = Problems(str(path))
+        self.warnings: list[str] = []
         self.folder = path.resolve().parent
         keys = root.mapping("", "a mapping with the keys kernel, entry, arch and args")
         # `x-` keys hold anchors, and editors add `$schema`.
@@ -64,12 +78,14 @@ class _Reader:
     def __getitem__(self, key: str) -> Node:
         return self.keys.get(key) or Node(None, self.root.line)
 
-    def read(self, targets: Collection[str]) -> Manifest:
+    def read(self, targets: Collection[str], winners: Winners, candidates: bool) -> Manifest:
         kind = self.check_keys()
         name, line = self.problems.attempt(kernel_name, self.root) or ("", 0)
         uses = [use for key in _VARYING for use in references(self[key], key)]
         axes, tuned = self.read_axes("matrix", uses), self.read_axes("tune", uses)
-        self.check_names(uses)
+        self.check_names()
+        self.check_uses([*uses, *references(self["inputs"], "inputs")], self.problems)
+        self.check_uses([u for key in CHECKING for u in references(self[key], key)], self.doubts)
         arch = read_arch(self["arch"], targets, self.problems) if "arch" in self.keys else None
         exclude = self["exclude"]
         if not arch or not arch.values or len(arch.values) < len(self["arch"].items()):
@@ -78,23 +94,38 @@ class _Reader:
         if "reference" in self.keys and not list(references(self["reference"], "")):
             self.problems.attempt(self.check_reference)
 
-        # Until a measurement picks another, the first combination of `tune` serves.
-        first = [replace(axis, labels=axis.labels[:1], values=axis.values[:1]) for axis in tuned]
-        points = list(self.expand(name, kind, [arch, *axes, *first], len(axes), exclude))
+        every, fixed = [arch, *axes, *tuned], 1 + len(axes)
+        grid = Grid(every, fixed, exclude, self.problems)
+        maker = partial(Points, self.keys, name, kind, every, len(axes), self.folder)
+        points = list(self.read_points(maker, grid, every, fixed, winners))
         if self.problems.found:
             raise Reported
+        selectors = matrix.find_selectors(axes, self["args"], self["require"], points)
+        if candidates and tuned:
+            points = list(self.candidates(maker, grid, tuned))
+            axes = [*axes, *(replace(axis, name=TUNE_PREFIX + axis.name) for axis in tuned)]
+            selectors += [axis.name for axis in axes[-len(tuned) :]]
+        doubts = tuple(sorted(self.doubts.found, key=lambda problem: problem.line))
+        if doubts:
+            # It goes into the release, which holds no path of this machine.
+            fault = str(doubts[0]._replace(file=self.path.name))
+            check = Check(self["reference"].text if "reference" in self.keys else None, fault=fault)
+            points = [replace(point, check=check) for point in points]
         labels = {}
         for axis in axes:
             present = {spell(point.labels[axis.name]) for point in points}
             labels[axis.name] = [label for label in axis.labels if spell(label) in present]
-        selectors = matrix.find_selectors(axes, self["args"], self["require"], points)
         origins = {
             use.field.removeprefix("args."): use.path[0]
             for use in references(self["args"], "args")
             if use.whole and len(use.path) == 1 and use.path[0] in labels
         }
         used = frozenset({use.path[0] for use in uses} | matrix.bare_names(self["require"]))
-        return Manifest(self.path, name, line, labels, selectors, origins, used, points)
+        tune = spell(self["tune"].plain()) if tuned else ""
+        notes = doubts, tuple(self.warnings)
+        return Manifest(
+            self.path, name, line, labels, selectors, origins, used, points, tune, *notes
+        )
 
     def check_keys(self) -> str:
         """Report unknown and missing keys, and say which of `KINDS` the manifest uses."""
@@ -132,7 +163,7 @@ class _Reader:
                     axes.append(axis)
         return axes
 
-    def check_names(self, uses: list[Reference]) -> None:
+    def check_names(self) -> None:
         """A parameter is bound by name, so each name must have one meaning."""
         owners: dict[str, str] = {}
         for key in ("matrix", "tune", "params", "args"):
@@ -148,79 +179,91 @@ class _Reader:
                 ):
                     message = f"{name!r} is also in {owners[name]}. Rename one, or remove it."
                     self.problems.add(node.key_line, f"{key}.{name}", message)
-        axes = ["arch", *(name for name, key in owners.items() if key in ("matrix", "tune"))]
+
+    def check_uses(self, uses: list[Reference], problems: Problems) -> None:
+        def names(key: str) -> list[str]:
+            return list(self[key].value) if isinstance(self[key].value, dict) else []
+
+        axes = ["arch", *names("matrix"), *names("tune")]
         for use in uses:
             if (name := use.path[0]) not in axes:
                 hint = suggest(name, axes)
-                if owners.get(name) == "params":
+                if name in names("params"):
                     hint = f"Move {name} from params to matrix, where one value will do."
-                self.problems.add(use.line, use.field, f"undefined axis ${name}. {hint}")
+                problems.add(use.line, use.field, f"undefined axis ${name}. {hint}")
 
-    def expand(
-        self, name: str, kind: str, axes: list[Axis], labelled: int, exclude: Node
+    def read_points(
+        self, maker: Maker, grid: Grid, axes: list[Axis], fixed: int, winners: Winners
     ) -> Iterator[Point]:
-        """The variants. `axes` starts with the architecture, then `labelled` axes of the matrix."""
-        problems, folder = self.problems, self.folder
-
-        def section(key: str, read: Any, *also: str) -> Section[Any]:
-            return Section(self[key], key, read, axes, problems, also)
-
-        def read_signature(node: Node, point: Values, args: Signature | None) -> Signature | None:
-            terms = read_require(node, args.dimensions if args else None, point, problems)
-            return args and replace(args, require=terms)
-
-        def read_entry(node: Node, _: Values) -> Import | None:
-            if kind == "expr":
-                return expression.KERNEL
-            return values.read_import(node, kind, folder) if kind else None
-
-        def read_expr(node: Node, _: Values) -> expression.Entries | None:
-            return expression.read_entries(node, problems) if kind == "expr" else None
-
-        entries, expressions = section(kind, read_entry), section("expr", read_expr)
-        args = section("args", lambda n, _: read_args(n, problems) if "args" in self.keys else None)
-        words = matrix.bare_names(self["require"])
-        signatures = section("require", read_signature, *args.uses, *words)
-        structs = section(
-            "storage", lambda n, at: read_storage(n, at["arch"].text, problems), "arch"
-        )
-        params = section("params", lambda node, _: values.read_params(node, folder, problems))
-        picks = section("pick", lambda node, _: values.read_pick(node))
-        envs = section("env", lambda node, _: values.read_env(node, problems))
-        files = section("sources", lambda node, _: values.read_sources(node, folder, problems))
-        packages = section("packages", lambda node, _: values.read_packages(node))
-        encoded = [
-            [
-                problems.attempt(values.read_value, v, f"matrix.{a.name}", folder, problems)
-                for v in a.values
-            ]
-            for a in axes
-        ]
-
-        programs: dict[Program, Program] = {}
-        for at in matrix.combinations(axes, exclude, problems):
-            entry, signature = entries.at(at), signatures.at(at, args.at(at))
-            storage, env = structs.at(at), envs.at(at)
-            known = {axes[i].name: encoded[i][at[i]] for i in range(1, len(axes))}
-            known.update(params.at(at) or {})
-            if pick := picks.at(at):
-                known[PICK] = pick
-            listed, named = files.at(at) or (), packages.at(at) or ()
-            if (trees := expressions.at(at)) and signature:
-                # Dimensions may pass 2**31, and the kernel's arithmetic is 64-bit anyway.
-                signature = replace(signature, wide=True)
-                with problems.catching():
-                    known = expression.kernel_values(trees, signature, self["args"], known)
-            if len(problems.found) > _MAX_PROBLEMS:
+        """Each variant, with its winner if it has one that can be used."""
+        points = maker(self.problems, self.doubts)
+        for index, axis in enumerate(axes):
+            for position in range(len(axis.values) if index < fixed else 1):
+                points.value(index, position)
+        unclaimed = dict(winners)
+        for at in grid.firsts():
+            point = points.at(at)
+            if len(self.problems.found) > _MAX_PROBLEMS:
                 return
-            if entry and signature and env is not None:
-                imports = dict.fromkeys((entry, *values.imports_in(list(known.values()))))
-                if expression.KERNEL in imports or expression.FUNCTION in imports:
-                    named = tuple(sorted({*named, "aot"}))
-                program = Program(tuple(imports), listed, named)
-                arch = axes[0].values[at[0]].text
-                yield Point(
-                    {axes[i].name: axes[i].labels[at[i]] for i in range(1, labelled + 1)},
-                    Variant(name, arch, kind, entry, signature, known, storage, env),
-                    programs.setdefault(program, program),
-                )
+            if point and winners:
+                winner = unclaimed.pop(tuning.place_of(point.variant.arch, point.labels), None)
+                if winner:
+                    point = self.apply(winner, point, maker, grid, at[:fixed], axes[fixed:])
+            if point:
+                yield point
+        self.doubts.attempt(points.samples.check)
+        for winner in unclaimed.values():
+            self.warn(winner, "the manifest has no such variant, so this stale entry is ignored")
+
+    def apply(
+        self,
+        winner: Winner,
+        first: Point,
+        maker: Maker,
+        grid: Grid,
+        variant: Combination,
+        tuned: list[Axis],
+    ) -> Point:
+        found = [find_label(axis.labels, winner.use.get(axis.name, ...)) for axis in tuned]
+        at = (*variant, *(position for position in found if position is not None))
+        if None in found or len(winner.use) != len(tuned) or not grid.allows(at):
+            reason = "is no longer a combination of `tune`"
+        elif isinstance(chosen := _attempt(maker, at), Point):
+            return replace(chosen, winner=winner)
+        else:
+            reason = f"cannot be built ({chosen.rstrip('.')})"
+        stale = f"the stale winner {spell_point(winner.use)} of {first} {reason}"
+        self.warn(winner, f"{stale}, so the first combination serves")
+        return first
+
+    def warn(self, winner: Winner, message: str) -> None:
+        place = f"{tuning.tuning_path(self.path)}:{winner.line}"
+        self.warnings.append(f"{place}: {message}. Run `aot tune {self.path}`, or remove it.")
+
+    def candidates(self, maker: Maker, grid: Grid, tuned: list[Axis]) -> Iterator[Point]:
+        """Every combination of every variant, less those that cannot be built."""
+        firsts = grid.firsts()
+        total = len(firsts) * math.prod(len(axis.values) for axis in tuned)
+        if total > MAX_CANDIDATES:
+            message = (
+                f"{total} candidates is over the limit of {MAX_CANDIDATES}. List fewer values."
+            )
+            raise Invalid(self["tune"].key_line, "tune", message)
+        skipped = {}
+        for at in (at for first in firsts for at in grid.tunings(first)):
+            if isinstance(point := _attempt(maker, at), Point):
+                named = {TUNE_PREFIX + axis: label for axis, label in point.tuned.items()}
+                yield replace(point, labels={**point.labels, **named})
+            else:
+                pairs = zip(tuned, at[-len(tuned) :], strict=True)
+                skipped[spell_point({axis.name: axis.labels[i] for axis, i in pairs})] = point
+        self.warnings += [f"{self.path}: {one} is left out: {why}" for one, why in skipped.items()]
+
+
+def _attempt(maker: Maker, at: Combination) -> Point | str:
+    """The point, or its fault, which is then no fault of the manifest."""
+    problems = Problems("")
+    point = maker(problems, Problems("")).at(at)
+    for problem in problems.found:
+        return f"{problem.field}: {problem.message}"
+    return point or "the manifest is faulty."

@@ -6,6 +6,9 @@ from typing import Any
 from aot.recipe import Sources
 from aot.spec import Import, Variant
 
+# In a release of candidates, it starts the name of each axis of `tune`. No other axis has a dot.
+TUNE_PREFIX = "tune."
+
 
 @dataclass(frozen=True)
 class Check:

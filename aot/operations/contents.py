@@ -47,5 +47,8 @@ def _blobs(part: Part) -> Iterator[tuple[str, str]]:
     yield "libraries", part.library.digest
     yield "signatures", part.kernel.signatures
     yield "recipes", part.library.recipes
-    for context in {id(v.recipe.context): v.recipe.context for v in part.variants}.values():
-        yield from (("sources", name) for name in context.sources.files.values())
+    trees = (
+        one for v in part.variants for one in (v.recipe.context.sources, v.check.sources) if one
+    )
+    for sources in {id(one): one for one in trees}.values():
+        yield from (("sources", name) for name in sources.files.values())

@@ -8,6 +8,7 @@ from typing import Any
 from aot.arch import HOST, chip_name, find_arch, runnable, split_arch
 from aot.digests import is_digest
 from aot.errors import StoreError, UsageError
+from aot.measure.results import results_prefix
 from aot.operations.contents import Contents
 from aot.runtime.cache import DiskCache
 from aot.runtime.fetch import PARALLEL, Fetcher
@@ -61,6 +62,9 @@ def export(store: Store, ref: str, folder: str) -> dict[str, Any]:
         return len(data)
 
     size = sum(store.each(copy, blobs))
+    for entry in store.scan(results_prefix(release)) if store.can_list else ():
+        if data := store.get(entry.key):
+            target.put(entry.key, data)
     target.put(releases.index_key(release), releases.read_index_bytes(store, release))
     is_tag = not is_digest(ref) and tags.current(store, ref) is not None
     names = list(dict.fromkeys(["latest", *([ref] if is_tag else [])]))

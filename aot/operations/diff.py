@@ -5,7 +5,7 @@ from typing import Any
 
 from aot.labels import spell
 from aot.operations.contents import Contents, Part
-from aot.provenance import differences
+from aot.provenance import check_differences, differences
 from aot.store import Store, tags
 
 
@@ -36,5 +36,8 @@ def _variants(was: Part | None, now: Part | None) -> Iterator[dict[str, Any]]:
         if name not in before or name not in after:
             change = "added" if name in after else "removed"
             yield {"labels": built.labels, "change": change, "why": []}
-        elif why := differences(before[name].recipe, built.recipe):
+        elif why := [
+            *differences(before[name].recipe, built.recipe),
+            *check_differences(before[name].check, built.check),
+        ]:
             yield {"labels": built.labels, "change": "changed", "why": why}

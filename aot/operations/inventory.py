@@ -25,7 +25,7 @@ def inventory(store: Store, ref: str) -> dict[str, Any]:
                 **asdict(state.verdict),
                 "verdicts": [asdict(verdict) for verdict in state.verdicts],
             }
-            for (labels, recipe, resources, _), state in zip(built, states, strict=True)
+            for (labels, recipe, resources, *_), state in zip(built, states, strict=True)
         ]
         return {"arch": arch, "digest": library.digest, "size": library.size, "variants": variants}
 

@@ -8,11 +8,12 @@ from projects import ROOT
 from services import S3
 
 import aot
+from aot.measure.results import states
 from aot.store import open_store
 
 
 def test_each_role_can_do_its_job_and_not_anothers(tmp_path, monkeypatch):
-    s3 = S3(tmp_path / "s3", ["client", "worker", "loader"])
+    s3 = S3(tmp_path / "s3", ["client", "worker", "loader", "dashboard"])
     policy = json.loads((ROOT / "deploy" / "bucket-policy.json").read_text())
     # SeaweedFS has users instead of roles, and takes a principal as plain text.
     for rule in policy["Statement"]:
@@ -29,7 +30,13 @@ def test_each_role_can_do_its_job_and_not_anothers(tmp_path, monkeypatch):
         s3.client().put_bucket_policy(Bucket="kernels", Policy=json.dumps(policy))
         fleet.start(1, **s3.env("worker"))
         become("client")
-        assert [fleet.result(fleet.submit())["compiled"] for _ in range(2)] == [2, 0]
+        fleet.write("references.py", "def shift(x):\n    return 2 * x + 1\n")
+        fleet.append("shift.yaml", "reference: references.py:shift\n")
+        reports = [fleet.result(fleet.submit("--verify")) for _ in range(2)]
+        assert [(r["compiled"], r["verification"]["cached"]) for r in reports] == [(2, 0), (0, 2)]
+        become("dashboard")
+        found = states(open_store(fleet.store), reports[0]["release"])
+        assert ([one.verdict.state for one in found], len(fleet.records())) == (["verified"] * 2, 2)
         become("loader")
         assert fleet.shifted() == 21
         for role, key in [
@@ -37,6 +44,7 @@ def test_each_role_can_do_its_job_and_not_anothers(tmp_path, monkeypatch):
             ("worker", "tags/latest/current"),
             ("worker", "releases/x/index.json"),
             ("client", "cache/libraries/x"),
+            ("dashboard", "builds/x.json"),
         ]:
             become(role)
             with pytest.raises(aot.StoreError, match="403"):

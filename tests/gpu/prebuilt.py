@@ -21,6 +21,8 @@ RELEASES = {
     "blackwell-only": {"paths": EXAMPLES / "rmsnorm.yaml", "arch": "sm_100a"},
     **{folder.name: {"paths": folder} for folder in sorted(HERE.glob("manifests/*/"))},
 }
+# What `aot tune --prepare` builds.
+CANDIDATES = {"rmsnorm-candidates": EXAMPLES / "rmsnorm.yaml"}
 # These need QuACK and FlashAttention, so another environment builds them.
 LIBRARY_RELEASES = {
     "libraries": [LIBRARIES],
@@ -43,11 +45,14 @@ def build(store, tag):
     """Returns the release's digest."""
     if tag in RELEASES:
         return aot.build.build(store=store, tag=tag, progress=True, **RELEASES[tag]).release
-    command = [library_python(), "-m", "aot", "build", *LIBRARY_RELEASES[tag], "--arch", "sm_90a"]
-    command += ["--store", store, "--tag", tag, "--json"]
+    if tag in CANDIDATES:
+        command = [sys.executable, "-m", "aot", "tune", CANDIDATES[tag], "--prepare"]
+    else:
+        command = [library_python(), "-m", "aot", "build", *LIBRARY_RELEASES[tag]]
+    command += ["--arch", "sm_90a", "--store", store, "--tag", tag, "--json"]
     return json.loads(subprocess.check_output(command))["release"]
 
 
 if __name__ == "__main__":
-    for name in sys.argv[2:] or [*RELEASES, *LIBRARY_RELEASES]:
+    for name in sys.argv[2:] or [*RELEASES, *CANDIDATES, *LIBRARY_RELEASES]:
         print(name, build(sys.argv[1], name))

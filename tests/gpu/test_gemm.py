@@ -73,7 +73,7 @@ def check(torch, kernel, a, b, c):
 def test_every_layout_is_exact_at_every_size(torch, examples, dtype, layout, size):
     check(torch, examples["gemm"], *case(torch, size, layout, dtype))
     launched = examples.stats()["kernels"]["gemm"]["variants"]
-    assert [variant["labels"] for variant in launched] == [{"dtype": dtype, "layout": layout}]
+    assert [(v["labels"]["dtype"], v["labels"]["layout"]) for v in launched] == [(dtype, layout)]
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)

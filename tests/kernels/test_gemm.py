@@ -47,7 +47,8 @@ FAULTS = {
 def write(folder, name, changes):
     text = yaml.safe_load(EXAMPLE.read_text())
     text["matrix"] = {"dtype": "bfloat16", "layout": {"tn": text["matrix"]["layout"]["tn"]}}
-    del text["reference"]
+    text["matrix"]["size"] = {"large": True}
+    del text["reference"], text["samples"], text["exclude"]
     for key, value in {"kernel": name, **changes}.items():
         *parents, last = key.split(".")
         node = text

@@ -1,1 +1,1 @@
-"""`aot-worker`: takes compile and link jobs from Redis, and puts the results in the store."""
+"""`aot-worker`: takes jobs from Redis, and puts the results in the store."""

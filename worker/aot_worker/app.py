@@ -48,8 +48,19 @@ def serve(worker: Worker, url: str, visibility_timeout: float) -> int:
     def ready(**_: Any) -> None:
         worker.listening = True
         worker.beat()
-        queue, slots = broker.queue_name(worker.toolchain), worker.slots.count
-        log("ready", queue=queue, slots=slots, toolchain=str(worker.toolchain))
+        compiling = {}
+        if worker.toolchain:
+            compiling = {"queue": worker.queues[0], "toolchain": str(worker.toolchain)}
+        devices = [device.model for device in worker.measurer.devices]
+        log(
+            "ready",
+            logging.INFO,
+            trace=False,
+            **compiling,
+            slots=worker.slots.count,
+            queues=worker.queues,
+            devices=devices,
+        )
 
     def drain(**_: Any) -> None:
         worker.slots.draining = True
@@ -65,8 +76,10 @@ def serve(worker: Worker, url: str, visibility_timeout: float) -> int:
     running = app.Worker(
         hostname=worker.name,
         pool_cls="threads",
-        concurrency=threads_for(worker.slots.count),
-        queues=[broker.queue_name(worker.toolchain)],
+        concurrency=len(worker.measurer.devices)
+        - 1
+        + (threads_for(worker.slots.count) if worker.toolchain else 1),
+        queues=worker.queues,
         without_gossip=True,
         without_mingle=True,
         without_heartbeat=True,

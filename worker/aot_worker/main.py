@@ -21,6 +21,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--store", default=env("AOT_STORE"), help="default: $AOT_STORE")
     add("--jobs", "-j", type=int, metavar="N", help="compiles at once (default: the cores)")
     add("--name", default=socket.gethostname(), help="in logs and records (default: the host's)")
+    add("--measure-only", action="store_true", help="verify and tune, and take no compiles")
     add(
         "--visibility-timeout",
         type=float,
@@ -64,8 +65,9 @@ def _run(args: argparse.Namespace) -> int:
     from celery.exceptions import SecurityWarning
 
     from aot.compiler.cores import usable_cores
-    from aot.compiler.toolchain import find_installation
+    from aot.compiler.toolchain import find_installation, installed_targets
     from aot.fleet.broker import OUTAGE, Broker, queue_lists, queue_name
+    from aot.measure.local import LocalLab
     from aot.store import open_store
     from aot_worker.app import serve
     from aot_worker.worker import Worker
@@ -86,7 +88,12 @@ def _run(args: argparse.Namespace) -> int:
         logs.log("waiting for the broker", logging.WARNING, reason=str(broker.failure(error)))
 
     store = open_store(args.store, create=True)
-    worker = Worker(args.name, find_installation(), store, broker, args.jobs or usable_cores())
+    lab = LocalLab(store)
+    # With no GPU either, a missing compiler is surely a mistake, and `find_installation` says so.
+    has_gpu = any(device.chip for device in lab.devices)
+    compiles = not args.measure_only and (installed_targets() or not has_gpu)
+    installation = find_installation() if compiles else None
+    worker = Worker(args.name, installation, lab, store, broker, args.jobs or usable_cores())
     if os.geteuid() == 0:
         logs.log("running as root: whoever can submit a job can run code as root", logging.WARNING)
         warnings.simplefilter("ignore", SecurityWarning)

@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 
 
 class Draining(Exception):
@@ -18,9 +18,8 @@ class Slots:
         self.draining = False
 
     @contextmanager
-    def take(self, *, alone: bool) -> Iterator[None]:
-        needed = self.count if alone else 1
-        with self._turn, self._changed:
+    def take(self, needed: int) -> Iterator[None]:
+        with self._turn if needed else nullcontext(), self._changed:
             # A signal handler sets `draining`, and cannot take the lock to say so.
             while self._free < needed and not self.draining:
                 self._changed.wait(0.5)

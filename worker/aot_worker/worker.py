@@ -3,6 +3,7 @@
 import functools
 import logging
 import os
+import platform
 import threading
 import time
 from collections.abc import Iterator
@@ -10,14 +11,17 @@ from contextlib import contextmanager, suppress
 from dataclasses import asdict
 from typing import Any
 
+from aot.arch import HOST
 from aot.compiler import packages
 from aot.compiler.jobs import Compiler, LinkJob, Slot, link_job
 from aot.compiler.toolchain import Installation
 from aot.digests import canonical
-from aot.errors import AotError, BuildError, StoreError, UnreachableError
+from aot.errors import AotError, BuildError, NotFoundError, StoreError, UnreachableError
 from aot.fleet import messages
-from aot.fleet.broker import HEARTBEAT_SECONDS, OUTAGE, Announcement, Broker
-from aot.fleet.messages import CompileJob, MalformedJob, Ticket, Work
+from aot.fleet.broker import HEARTBEAT_SECONDS, OUTAGE, Announcement, Broker, Measurer, queue_name
+from aot.fleet.messages import CompileJob, MalformedJob, ProbeJob, Ticket, Work
+from aot.measure.jobs import MeasureJob
+from aot.measure.local import LocalLab
 from aot.records import record_key
 from aot.redaction import redact
 from aot.store import Store
@@ -27,16 +31,28 @@ from aot_worker.slots import Draining, Slots
 
 _WARM_SERVERS = 4
 _ANSWER_SECONDS = 60
+# A measuring process holds a CUDA context, which is worth keeping only between one build's jobs.
+_IDLE_SECONDS = 30
 
 
 class Worker:
     def __init__(
-        self, name: str, installation: Installation, store: Store, broker: Broker, slots: int
+        self,
+        name: str,
+        installation: Installation | None,
+        lab: LocalLab,
+        store: Store,
+        broker: Broker,
+        slots: int,
     ) -> None:
         self.name, self._id = name, f"{name}:{os.urandom(4).hex()}"
-        self.toolchain, self.slots = installation.toolchain, Slots(slots)
+        self.toolchain = installation.toolchain if installation else None
+        self.slots = Slots(slots)
+        self._lab, self.measurer = lab, Measurer(name, platform.machine(), lab.devices)
+        compiling = [queue_name(self.toolchain)] if self.toolchain else []
+        self.queues = [*compiling, *self.measurer.queues]
         self._store, self._broker = store, broker
-        self._compiler = Compiler(installation, store, _WARM_SERVERS)
+        self._compiler = Compiler(installation, store, _WARM_SERVERS) if installation else None
         self._leases: dict[str, Ticket] = {}
         # Keeps a heartbeat from renewing a lease just after its job has given it up.
         self._leases_lock = threading.Lock()
@@ -46,8 +62,9 @@ class Worker:
         self.listening = False
 
     def start(self) -> None:
-        record = {"format": 1, **self.toolchain.to_json()}
-        self._store.put(f"toolchains/{self.toolchain.digest}.json", canonical(record))
+        if self.toolchain:
+            record = {"format": 1, **self.toolchain.to_json()}
+            self._store.put(f"toolchains/{self.toolchain.digest}.json", canonical(record))
         self._heart.start()
 
     def stop(self) -> None:
@@ -55,13 +72,16 @@ class Worker:
         self._heart.join()
         with suppress(*OUTAGE):
             self._broker.withdraw(self._id)
-        self._compiler.close()
+        if self._compiler:
+            self._compiler.close()
+        self._lab.close()
         health.clear(self.name)
 
     def _keep_beating(self) -> None:
         self.beat()
         while not self._stopped.wait(HEARTBEAT_SECONDS):
             self.beat()
+            self._lab.rest(_IDLE_SECONDS)
 
     def beat(self) -> None:
         problem = "draining" if self.slots.draining else None if self.listening else "starting"
@@ -71,8 +91,10 @@ class Worker:
             if problem:
                 self._broker.withdraw(self._id)
             else:
-                announcement = Announcement(self.name, self.slots.count, self.toolchain)
-                self._broker.announce(self._id, announcement)
+                self._broker.announce(self._id, self.measurer)
+                if self.toolchain:
+                    announcement = Announcement(self.name, self.slots.count, self.toolchain)
+                    self._broker.announce(self._id, announcement)
         except OUTAGE as error:
             problem = str(self._broker.failure(error))
         health.report(self.name, problem)
@@ -117,12 +139,14 @@ class Worker:
     def _attempt(self, work: Work, ticket: Ticket, alone: bool, look: bool) -> dict[str, Any]:
         @contextmanager
         def slot() -> Iterator[None]:
-            with self.slots.take(alone=alone):
+            with self.slots.take(_cores_for(work, alone, self.slots.count)):
                 with suppress(*OUTAGE):
                     self._broker.mark_started(ticket, self.name)
                 yield
 
         try:
+            if isinstance(work, MeasureJob):
+                return {"status": "done", "measured": self._measure(work, slot)}
             self._check_store(ticket.build)
             return {"status": "done", **self._run(work, slot, look)}
         except Draining:
@@ -140,12 +164,23 @@ class Worker:
 
     def _find_record(self, build: str) -> None:
         if self._store.get(record_key(build)) is None:
-            raise StoreError(
-                f"its store, {self._store.url}, is not the build's. "
-                "Give the client and every worker the same AOT_STORE."
-            )
+            raise self._other_store()
 
-    def _run(self, work: Work, slot: Slot, look: bool) -> dict[str, Any]:
+    def _other_store(self) -> StoreError:
+        return StoreError(
+            f"its store, {self._store.url}, is not the build's. "
+            "Give the client and every worker the same AOT_STORE."
+        )
+
+    def _measure(self, job: MeasureJob, slot: Slot) -> dict[str, Any]:
+        try:
+            return self._lab.measure(job, slot).to_json()
+        except NotFoundError:
+            raise self._other_store() from None
+
+    def _run(self, work: CompileJob | LinkJob | ProbeJob, slot: Slot, look: bool) -> dict[str, Any]:
+        if self.toolchain is None or self._compiler is None:
+            raise BuildError("this worker has no compiler.")
         if isinstance(work, CompileJob):
             if work.recipe.variant.arch not in self.toolchain.targets:
                 raise BuildError("the job names an architecture that the toolchain lacks.")
@@ -174,6 +209,15 @@ class Worker:
                 time.sleep(0.5)
 
 
+def _cores_for(work: Work, alone: bool, count: int) -> int:
+    if isinstance(work, MeasureJob):
+        if work.arch != HOST:
+            return 0
+        # A compile beside it would spoil the times.
+        alone = alone or work.kind == "tune"
+    return count if alone else 1
+
+
 def _summary(work: Work, answer: dict[str, Any]) -> dict[str, Any]:
     summary = {"status": answer["status"], "reason": answer.get("reason")}
     if isinstance(work, CompileJob):
@@ -184,4 +228,10 @@ def _summary(work: Work, answer: dict[str, Any]) -> dict[str, Any]:
             summary |= {"status": status, "reason": outcome["error"]}
     elif isinstance(work, LinkJob):
         summary |= {"kernel": work.description.kernel, "arch": work.description.arch}
+    elif isinstance(work, MeasureJob):
+        summary |= {"kernel": work.kernel, "arch": work.arch}
+        if measured := answer.get("measured"):
+            states = [verdict["state"] for verdict in measured["verdicts"]]
+            device = measured["verdicts"][0]["device"]
+            summary |= {"states": states, "device": device, "cached": measured["cached"]}
     return {key: value for key, value in summary.items() if value is not None}

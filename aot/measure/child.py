@@ -1,0 +1,233 @@
+"""The process that runs references and kernels, and may crash or hang doing so.
+
+It reads a request a line. It says what it is about to do, so that its end can be explained,
+and then gives the result.
+"""
+
+import functools
+import json
+import os
+import resource
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import asdict
+from typing import Any
+
+from aot.errors import AotError, CompatibilityError
+from aot.labels import spell_point
+from aot.measure import compare, sizes
+from aot.measure.arrays import CheckError
+from aot.measure.backends import Backend, Host, Launch
+from aot.measure.check import Check
+from aot.measure.guarded import Guarded
+from aot.measure.reference import Case, Cases
+from aot.measure.results import FAILED, UNVERIFIED, VERIFIED, Verdict
+from aot.measure.sizes import Sample
+from aot.measure.timing import Timing, time_launches
+from aot.runtime import loader
+from aot.spec import Variant
+
+_VERIFY_SECONDS = 0.02
+_RACE_SECONDS = 0.05  # for each candidate and sample
+_NO_SAMPLE = "no sizes were found that meet its `require`. Give some in `samples`"
+
+
+class _Wrong(Exception):
+    """The kernel ran to its end, and its result is wrong."""
+
+
+class _Stray(_Wrong):
+    """It wrote where it must not, and perhaps beyond the guards too."""
+
+
+class _Fault(Exception):
+    """A launch failed."""
+
+
+class _Subject:
+    """One variant, in a release that holds only its library."""
+
+    def __init__(self, request: dict[str, Any]) -> None:
+        self.variant = Variant.from_json(request["variant"])
+        self.check, self.labels = Check.from_json(request["check"]), dict(request["labels"])
+        self.sources: str = request["sources"]
+        store = request["store"]
+        self._kernels = loader.open(request["release"], store=store, cache_dir=f"{store}/.cache")
+        self._kernels.preload()
+        # With every axis named, no more specific variant can take its calls.
+        self.launch = self._kernels.get(self.variant.kernel, **self.labels)
+
+    def launches(self) -> int:
+        """How often the loader has launched this very variant."""
+        counted = self._kernels.stats()["kernels"][self.variant.kernel]["variants"]
+        wanted = self.variant.arch, self.labels
+        return sum(one["launches"] for one in counted if (one["arch"], one["labels"]) == wanted)
+
+
+class _Session:
+    def __init__(self, say: Callable[[dict[str, Any]], None], host: bool) -> None:
+        self._say, self._host, self._cases = say, host, Cases()
+        self._at = ""
+
+    @functools.cached_property
+    def _backend(self) -> Backend:
+        if self._host:
+            return Host()
+        from aot.measure.gpu import Gpu
+
+        return Gpu()
+
+    def answer(self, request: dict[str, Any]) -> dict[str, Any]:
+        """`lasting`: the same inputs would give this again. `spoilt`: end this process."""
+        self._at, lasting, spoilt = "", False, True
+        try:
+            self._backend.wait()
+            subjects = [_Subject(item) for item in request["subjects"]]
+            if request["do"] == "race":
+                return self._race(subjects, request["seed"])
+            return {"verdict": asdict(self._verify(subjects[0], request["seed"])), "lasting": True}
+        except _Wrong as error:
+            verdict, lasting = Verdict(FAILED, f"{self._at}{error}"), True
+            spoilt = isinstance(error, _Stray)
+        except (_Fault, CheckError) as error:
+            verdict, spoilt = Verdict(FAILED, f"{self._at}{error}"), isinstance(error, _Fault)
+        except MemoryError:
+            verdict = Verdict(UNVERIFIED, f"{self._at}memory ran out. Give smaller `samples`")
+        except AotError as error:
+            verdict = Verdict(UNVERIFIED, f"this machine cannot run it: {error}")
+        return {"verdict": asdict(verdict), "lasting": lasting, "spoilt": spoilt}
+
+    def _verify(self, subject: _Subject, seed: int) -> Verdict:
+        signature = subject.variant.signature
+        timed = sizes.timed_samples(signature, subject.check.samples, host=self._host)
+        timed.sort(key=lambda sample: sizes.elements(signature, sample.sizes))
+        samples = [*sizes.edge_samples(signature, host=self._host), *timed]
+        if not samples:
+            return Verdict(UNVERIFIED, _NO_SAMPLE)
+        telling = False
+        for sample in samples:
+            case = self._case(subject, sample, seed)
+            telling = telling or any(map(compare.says_something, case.expected.values()))
+            with ExitStack() as stack:
+                placed = self._place(subject, case, sample, stack)
+                self._check(subject, case, placed)
+                if sample is samples[-1]:
+                    (timing,) = self._time([_launch(subject, case, placed)], _VERIFY_SECONDS)
+        if not telling:
+            return Verdict(UNVERIFIED, "the reference gave only NaN. Give it usable `inputs`")
+        microseconds = round(timing.microseconds, 2)
+        return Verdict(VERIFIED, None, None, len(samples), microseconds, samples[-1].sizes)
+
+    def _race(self, subjects: Sequence[_Subject], seed: int) -> dict[str, Any]:
+        """Each subject's timings at the first one's samples; null where it refuses one of them."""
+        first = subjects[0]
+        samples = sizes.timed_samples(first.variant.signature, first.check.samples, host=self._host)
+        timings: dict[_Subject, list[Timing]] = {
+            subject: []
+            for subject in subjects
+            if all(_accepts(subject, sample) for sample in samples)
+        }
+        for sample in samples:
+            with ExitStack() as stack:
+                # Shared where they can be, so that no candidate gets better addresses.
+                shared: dict[object, dict[str, Guarded]] = {}
+                launches = []
+                for subject in timings:
+                    case, args = self._case(subject, sample, seed), subject.variant.signature.args
+                    if args not in shared:
+                        shared[args] = self._place(subject, case, sample, stack)
+                    launches.append(_launch(subject, case, shared[args]))
+                measured = self._time(launches, _RACE_SECONDS * len(launches))
+            for own, timing in zip(timings.values(), measured, strict=True):
+                own.append(timing)
+        return {"timings": [timings.get(subject) for subject in subjects], "lasting": True}
+
+    def _case(self, subject: _Subject, sample: Sample, seed: int) -> Case:
+        self._at = f"at {spell_point(sample.sizes)}: " if sample.sizes else ""
+        self._say({"doing": f"{self._at}the reference"})
+        variant, labels, check = subject.variant, subject.labels, subject.check
+        return self._cases.make(variant, labels, check, subject.sources, sample, seed)
+
+    def _place(
+        self, subject: _Subject, case: Case, sample: Sample, stack: ExitStack
+    ) -> dict[str, Guarded]:
+        placed = {}
+        for tensor in subject.variant.signature.tensors:
+            values = case.given.get(tensor.name)
+            if values is None:
+                shape = sizes.shape_of(tensor.shape, sample.sizes)
+                values = compare.poison(tensor, shape, case.expected.get(tensor.name))
+            placed[tensor.name] = Guarded(tensor, values, sample.awkward, self._backend, stack)
+        return placed
+
+    def _check(self, subject: _Subject, case: Case, placed: dict[str, Guarded]) -> None:
+        before = subject.launches()
+        with self._launching():
+            _launch(subject, case, placed).run()
+            self._backend.wait()
+        if subject.launches() != before + 1:
+            raise _Fault("the loader did not launch this variant")
+        results = {name: guarded.collect() for name, guarded in placed.items()}
+        for _, stray in results.values():
+            if stray:
+                raise _Stray(stray)
+        for name, expected in case.expected.items():
+            output, bounds = placed[name], subject.check.tolerance.get(name, {})
+            got = results[name][0]
+            if problem := compare.compare(output.tensor, got, expected, output.values, bounds):
+                raise _Wrong(problem)
+
+    def _time(self, launches: Sequence[Launch], seconds: float) -> list[Timing]:
+        with self._launching():
+            tick = functools.partial(self._announce, len(launches))
+            return time_launches(self._backend, launches, seconds, tick)
+
+    def _announce(self, launches: int) -> None:
+        self._say({"doing": f"{self._at}the kernel", "launches": launches})
+
+    @contextmanager
+    def _launching(self) -> Iterator[None]:
+        self._announce(1)
+        try:
+            yield
+        except CompatibilityError:
+            raise
+        except Exception as error:
+            raise _Fault(f"the kernel faulted: {error}") from None
+        self._say({"doing": f"{self._at}checking the result"})
+
+
+def _accepts(subject: _Subject, sample: Sample) -> bool:
+    signature = subject.variant.signature
+    same = set(signature.dimensions) == sample.sizes.keys()
+    return same and sizes.solve(signature, sample.sizes, sample.sizes) is not None
+
+
+def _launch(subject: _Subject, case: Case, placed: dict[str, Guarded]) -> Launch:
+    names = [arg.name for arg in subject.variant.signature.args]
+    args = [placed[name].argument if name in placed else case.given[name] for name in names]
+    in_place = [one for name, one in placed.items() if one.tensor.out and name in case.given]
+
+    def prepare() -> None:
+        for guarded in in_place:
+            guarded.restore()
+
+    return Launch(prepare, functools.partial(subject.launch, *args))
+
+
+def main(host: bool) -> None:
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    # Whatever a reference or kernel prints or reads must not disturb the conversation.
+    requests, replies = os.fdopen(os.dup(0)), os.fdopen(os.dup(1), "w")
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    os.dup2(2, 1)
+
+    def say(message: dict[str, Any]) -> None:
+        print(f"\n{json.dumps(message)}", file=replies, flush=True)
+
+    session = _Session(say, host)
+    for line in requests:
+        result = session.answer(json.loads(line))
+        sys.stdout.flush()
+        say({"result": result})

@@ -1,0 +1,116 @@
+"""A tensor in a device's memory, between guard bytes."""
+
+import ctypes
+from contextlib import ExitStack
+from typing import Any
+
+import numpy as np
+
+from aot.dtypes import DTYPES
+from aot.expr.reference import Array
+from aot.measure.arrays import bits
+from aot.measure.backends import Backend
+from aot.runtime.ffi import tvm_ffi
+from aot.spec import Tensor
+
+_ALIGN = 8192  # twice the most that a manifest can ask
+_MAX_GUARD = 2**20
+_PADDING = 3
+# Round an output: small numbers in any float type, so that adding to one shows too.
+_PATTERN = np.random.default_rng(0).integers(0x21, 0x40, 4099, np.uint8)
+
+_new_capsule = ctypes.PYFUNCTYPE(
+    ctypes.py_object, ctypes.c_void_p, ctypes.c_char_p, ctypes.c_void_p
+)(("PyCapsule_New", ctypes.pythonapi))
+_CAPSULE_NAME = b"dltensor"  # a capsule keeps the pointer, and no copy
+
+
+class _ManagedTensor(ctypes.Structure):
+    _fields_ = (
+        ("data", ctypes.c_void_p),
+        *(("device_type", ctypes.c_int32), ("device_id", ctypes.c_int32), ("rank", ctypes.c_int32)),
+        *(("code", ctypes.c_uint8), ("bits", ctypes.c_uint8), ("lanes", ctypes.c_uint16)),
+        *(("shape", ctypes.POINTER(ctypes.c_int64)), ("strides", ctypes.POINTER(ctypes.c_int64))),
+        *(
+            ("byte_offset", ctypes.c_uint64),
+            ("owner", ctypes.c_void_p),
+            ("deleter", ctypes.c_void_p),
+        ),
+    )
+
+
+# tvm-ffi reads `deleter` when it drops a tensor, which an exception's frames can put off.
+_described: list[_ManagedTensor] = []
+
+
+class Guarded:
+    """It lives as long as `stack`."""
+
+    def __init__(
+        self, tensor: Tensor, values: Array, awkward: bool, backend: Backend, stack: ExitStack
+    ) -> None:
+        self.tensor, self.values, self._backend = tensor, values, backend
+        self._strides = _strides(tensor, values.shape, _PADDING * awkward)
+        reach = zip(values.shape, self._strides, strict=True)
+        span = 1 + sum((size - 1) * stride for size, stride in reach) if values.size else 0
+        # At least a row, as a kernel that runs one too far may start anywhere in it.
+        guard = min(_MAX_GUARD, _ALIGN * (2 + max(self._strides) * values.itemsize // _ALIGN))
+        self._start = guard + tensor.align * awkward
+        self._end = self._start + span * values.itemsize
+        size = self._end + guard
+        address = stack.enter_context(backend.allocate(size + _ALIGN))
+        self._address = address + -address % _ALIGN
+        # Round an input it is NaN, which spoils any result that reads it.
+        self._image = np.resize(_PATTERN, size) if tensor.out else np.full(size, 0xFF, np.uint8)
+        self._inside(self._image)[...] = bits(values)
+        self.restore()
+        self.argument = self._describe()
+
+    def restore(self) -> None:
+        self._backend.write(self._address, self._image)
+
+    def collect(self) -> tuple[Array, str | None]:
+        """The tensor as it is now, and what was written that should not have been."""
+        name, now = self.tensor.name, self._backend.read(self._address, self._image.size)
+        values, changed = self._inside(now).view(self.values.dtype), now != self._image
+        inside = self._inside(changed)
+        if not self.tensor.out and changed.any() and inside.any():
+            index = ", ".join(map(str, np.argwhere(inside)[0]))
+            return values, f"it changed the input {name}[{index}]. If it should, write `out: true`"
+        inside[...] = 0
+        if not changed.any():
+            return values, None
+        first = int(np.argmax(changed))
+        if first < self._start:
+            place = f"{self._start - first} bytes before the start of {name}"
+        elif first >= self._end:
+            place = f"{first - self._end} bytes past the end of {name}"
+        else:
+            place = f"the padding between the rows of {name}"
+        count = np.count_nonzero(changed)
+        return values, f"it wrote out of bounds: {count} guard bytes changed, from {place}"
+
+    def _inside(self, image: Array) -> Array:
+        size = self.values.itemsize
+        strides = [stride * size for stride in self._strides]
+        return np.ndarray(self.values.shape, f"u{size}", image, self._start, strides)
+
+    def _describe(self) -> Any:
+        dtype, rank = DTYPES[self.tensor.dtype], self.values.ndim
+        shape, strides = ((ctypes.c_int64 * rank)(*n) for n in (self.values.shape, self._strides))
+        place = self._address + self._start, self._backend.device_type, 0
+        described = _ManagedTensor(
+            *place, rank, dtype.code, dtype.bits, dtype.lanes, shape, strides
+        )
+        _described.append(described)
+        return tvm_ffi().from_dlpack(_new_capsule(ctypes.addressof(described), _CAPSULE_NAME, None))
+
+
+def _strides(tensor: Tensor, shape: tuple[int, ...], padding: int) -> list[int]:
+    order = tensor.order or tuple(reversed(range(len(shape))))
+    strides, step = [0] * len(shape), 1
+    for rank in range(len(shape)):
+        axis = order.index(rank)
+        strides[axis] = step
+        step = step * max(shape[axis], 1) + (padding if tensor.order is None else 0)
+    return strides

@@ -1,0 +1,111 @@
+"""Copying what a job needs out of the store, for a process that has no credentials."""
+
+import os
+import shutil
+import tempfile
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Any
+
+from aot import cuda
+from aot.compiler.fingerprint import fingerprint
+from aot.compiler.packages import OWN_FOLDER, locate
+from aot.digests import digest, digest_json
+from aot.errors import IntegrityError, NotFoundError
+from aot.measure.jobs import MeasureJob
+from aot.provenance import Built, read_recipes
+from aot.recipe import Sources
+from aot.release import Index, Library
+from aot.store import Store, releases
+from aot.store.directory import DirectoryStore
+
+
+class Stage:
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self.folder = Path(tempfile.mkdtemp(prefix="aot-measure-")).resolve()
+        self._copy = DirectoryStore(str(self.folder / "store"), create=True)
+        self._indexes: dict[str, Index] = {}
+        self._variants: dict[str, list[Built]] = {}
+        self._staged: dict[str, str] = {}
+        self._packages: dict[str, str] = {}
+        # The verifier counts by its bytes, so no change to it can meet an old result.
+        self._own = fingerprint([str(OWN_FOLDER / part) for part in ("measure", "expr")])
+
+    def close(self) -> None:
+        shutil.rmtree(self.folder, ignore_errors=True)
+
+    def variant(self, job: MeasureJob, position: int) -> Built:
+        library = self._library(job)
+        if library.recipes not in self._variants:
+            self._variants[library.recipes] = read_recipes(self._store, job.release, library)
+        if position >= library.variants:
+            raise NotFoundError(f"{job.kernel} has no variant {position} for {job.arch}.")
+        return self._variants[library.recipes][position]
+
+    def identity(self, job: MeasureJob, position: int) -> list[Any]:
+        """All that decides a variant's result, but for the device and the seed."""
+        built = self.variant(job, position)
+        imports = built.check.sources.imports if built.check.sources else []
+        names = sorted({"numpy", "ml_dtypes", *imports})
+        for name in set(names) - self._packages.keys():
+            self._packages[name] = fingerprint(locate(name))
+        return [
+            self._library(job).digest,
+            list(built.labels.items()),
+            built.recipe.variant.to_json(),
+            built.check.to_json(),
+            [self._packages[name] for name in names],
+            self._own,
+            cuda.driver_version(),
+        ]
+
+    def subject(self, job: MeasureJob, position: int) -> dict[str, Any]:
+        """A variant as the child is told of it."""
+        built = self.variant(job, position)
+        sources = built.check.sources
+        return {
+            "store": self._copy.url,
+            "release": self._lone_release(job),
+            "labels": list(built.labels.items()),
+            "variant": built.recipe.variant.to_json(),
+            "check": built.check.to_json(),
+            "sources": self._sources(job.release, sources) if sources else "",
+        }
+
+    def _library(self, job: MeasureJob) -> Library:
+        if job.release not in self._indexes:
+            self._indexes[job.release] = releases.read_index(self._store, job.release)
+        kernel = self._indexes[job.release].kernels.get(job.kernel)
+        if kernel is None or job.arch not in kernel.libraries:
+            raise NotFoundError(f"release {job.release[:12]} has no {job.kernel} for {job.arch}.")
+        return kernel.libraries[job.arch]
+
+    def _lone_release(self, job: MeasureJob) -> str:
+        """A release of just the job's library, in which no better architecture can shadow it."""
+        library = self._library(job)
+        if library.digest not in self._staged:
+            index = self._indexes[job.release]
+            kernel = replace(index.kernels[job.kernel], libraries={job.arch: library})
+            lone = Index(index.platform, {job.kernel: kernel}).encode()
+            data = releases.read_blob(self._store, job.release, "libraries", library.digest)
+            self._copy.put(releases.blob_key(digest(lone), "libraries", library.digest), data)
+            self._copy.put(releases.index_key(digest(lone)), lone)
+            self._staged[library.digest] = digest(lone)
+        return self._staged[library.digest]
+
+    def _sources(self, release: str, sources: Sources) -> str:
+        name = digest_json(asdict(sources))
+        if name not in self._staged:
+            folder = self.folder / name[:16]
+            for path in (sources.base, *sources.roots, *sources.files):
+                if os.path.isabs(path) or ".." in path.split("/") or "\0" in path:
+                    raise IntegrityError(f"the reference's path {path!r} leaves its folder.")
+            for path in (sources.base, *sources.roots, *map(os.path.dirname, sources.files)):
+                (folder / path).mkdir(parents=True, exist_ok=True)
+            for path, blob in sources.files.items():
+                (folder / path).write_bytes(
+                    releases.read_blob(self._store, release, "sources", blob)
+                )
+            self._staged[name] = str(folder)
+        return self._staged[name]
