@@ -127,9 +127,11 @@ class Broker:
 
     def announce(self, worker: str, announcement: Announcement | Measurer) -> None:
         # Two lists, as a client takes every `worker` for one with a compiler.
-        role = "measurer" if isinstance(announcement, Measurer) else "worker"
+        role, data = "measurer", asdict(announcement)
+        if isinstance(announcement, Announcement):
+            role, data = "worker", {**data, "toolchain": announcement.toolchain.to_json()}
         batch = self.redis.pipeline(transaction=False)
-        batch.set(f"{_PREFIX}:{role}:{worker}", json.dumps(asdict(announcement)), ex=LEASE_SECONDS)
+        batch.set(f"{_PREFIX}:{role}:{worker}", json.dumps(data), ex=LEASE_SECONDS)
         batch.sadd(f"{_PREFIX}:{role}s", worker).execute()
 
     def withdraw(self, worker: str) -> None:

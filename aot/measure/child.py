@@ -206,7 +206,7 @@ def _accepts(subject: _Subject, sample: Sample) -> bool:
 
 def _launch(subject: _Subject, case: Case, placed: dict[str, Guarded]) -> Launch:
     names = [arg.name for arg in subject.variant.signature.args]
-    args = [placed[name].argument if name in placed else case.given[name] for name in names]
+    args = [placed[name] if name in placed else case.given[name] for name in names]
     in_place = [one for name, one in placed.items() if one.tensor.out and name in case.given]
 
     def prepare() -> None:

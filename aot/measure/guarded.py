@@ -10,7 +10,6 @@ from aot.dtypes import DTYPES
 from aot.expr.reference import Array
 from aot.measure.arrays import bits
 from aot.measure.backends import Backend
-from aot.runtime.ffi import tvm_ffi
 from aot.spec import Tensor
 
 _ALIGN = 8192  # twice the most that a manifest can ask
@@ -39,12 +38,8 @@ class _ManagedTensor(ctypes.Structure):
     )
 
 
-# tvm-ffi reads `deleter` when it drops a tensor, which an exception's frames can put off.
-_described: list[_ManagedTensor] = []
-
-
 class Guarded:
-    """It lives as long as `stack`."""
+    """A DLPack tensor, whose memory lasts as long as `stack`."""
 
     def __init__(
         self, tensor: Tensor, values: Array, awkward: bool, backend: Backend, stack: ExitStack
@@ -64,7 +59,13 @@ class Guarded:
         self._image = np.resize(_PATTERN, size) if tensor.out else np.full(size, 0xFF, np.uint8)
         self._inside(self._image)[...] = bits(values)
         self.restore()
-        self.argument = self._describe()
+        self._described = self._describe()
+
+    def __dlpack__(self, **_: object) -> Any:
+        return _new_capsule(ctypes.addressof(self._described), _CAPSULE_NAME, None)
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return self._backend.device_type, 0
 
     def restore(self) -> None:
         self._backend.write(self._address, self._image)
@@ -95,15 +96,11 @@ class Guarded:
         strides = [stride * size for stride in self._strides]
         return np.ndarray(self.values.shape, f"u{size}", image, self._start, strides)
 
-    def _describe(self) -> Any:
+    def _describe(self) -> _ManagedTensor:
         dtype, rank = DTYPES[self.tensor.dtype], self.values.ndim
         shape, strides = ((ctypes.c_int64 * rank)(*n) for n in (self.values.shape, self._strides))
         place = self._address + self._start, self._backend.device_type, 0
-        described = _ManagedTensor(
-            *place, rank, dtype.code, dtype.bits, dtype.lanes, shape, strides
-        )
-        _described.append(described)
-        return tvm_ffi().from_dlpack(_new_capsule(ctypes.addressof(described), _CAPSULE_NAME, None))
+        return _ManagedTensor(*place, rank, dtype.code, dtype.bits, dtype.lanes, shape, strides)
 
 
 def _strides(tensor: Tensor, shape: tuple[int, ...], padding: int) -> list[int]:

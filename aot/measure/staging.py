@@ -3,7 +3,7 @@
 import os
 import shutil
 import tempfile
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -86,7 +86,7 @@ class Stage:
         library = self._library(job)
         if library.digest not in self._staged:
             index = self._indexes[job.release]
-            kernel = replace(index.kernels[job.kernel], libraries={job.arch: library})
+            kernel = index.kernels[job.kernel]._replace(libraries={job.arch: library})
             lone = Index(index.platform, {job.kernel: kernel}).encode()
             data = releases.read_blob(self._store, job.release, "libraries", library.digest)
             self._copy.put(releases.blob_key(digest(lone), "libraries", library.digest), data)
