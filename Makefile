@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: setup demo fleet-demo test lint gpu-store
+.PHONY: setup demo fleet-demo programs test lint gpu-store
 
 setup: .venv/ready
 
@@ -15,10 +15,15 @@ demo: setup
 	$(BIN)/aot build manifests --store .aot/store
 	$(BIN)/python examples/launch.py .aot/store
 
+# With STAY=1 it keeps running, for the dashboard, until Ctrl-C.
 fleet-demo: setup
-	$(BIN)/python examples/fleet_demo.py
+	$(BIN)/python examples/fleet_demo.py $(if $(STAY),--stay)
 
-test: setup
+# Chromium and promtool, for the tests of the dashboard.
+programs: setup
+	$(BIN)/python tests/system_programs.py
+
+test: setup programs
 	$(BIN)/python -m pytest --numprocesses 3 --dist loadfile
 
 lint: setup

@@ -7,6 +7,7 @@ import asyncio
 import fcntl
 import json
 import os
+import re
 import secrets
 import signal
 import socket
@@ -210,6 +211,21 @@ class Worker(Service):
 
     def wait_ready(self) -> None:
         self.wait_until(lambda: self.events("ready"))
+
+
+class Dashboard(Service):
+    def __init__(self, folder: Path, env: dict[str, str], *options: object, port: int = 0) -> None:
+        folder.mkdir(parents=True, exist_ok=True)
+        command = [sys.executable, "-m", "aot", "dashboard", "--port", port, *options]
+        super().__init__(folder / "dashboard.log", command, env)
+        self.url = ""
+
+    def start(self) -> None:
+        self.log.write_text("")
+        super().start()
+        address = re.compile(r"is at (\S+)/ ")
+        self.wait_until(lambda: address.search(self.log.read_text()))
+        self.url = address.findall(self.log.read_text())[0]
 
 
 if __name__ == "__main__":

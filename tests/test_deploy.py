@@ -8,12 +8,13 @@ import pytest
 import yaml
 from projects import ROOT, run
 from services import program
+from system_programs import need
 
 DEPLOY = ROOT / "deploy"
 BIN = Path(sys.executable).parent
 
 
-@pytest.mark.parametrize("name", ["Dockerfile.worker", "Dockerfile.client"])
+@pytest.mark.parametrize("name", ["Dockerfile.worker", "Dockerfile.client", "Dockerfile.dashboard"])
 def test_hadolint_accepts_the_dockerfiles(name):
     done = run([BIN / "hadolint", DEPLOY / name])
     assert (done.returncode, done.stdout) == (0, "")
@@ -34,10 +35,37 @@ def test_compose_accepts_its_file_and_insists_on_passwords():
     )
 
 
+def test_compose_adds_the_dashboard_with_a_redis_and_a_password_of_its_own():
+    files = ("-f", DEPLOY / "compose.yaml", "-f", DEPLOY / "compose.dashboard.yaml")
+    command = [program("docker-compose"), *files, "config", "--format", "json"]
+    passwords = {"REDIS_PASSWORD": "pw", "S3_SECRET": "secret"}
+    done = run(command, **passwords, METRICS_PASSWORD="other")
+    assert done.returncode == 0, done.stderr
+    services = json.loads(done.stdout)["services"]
+    assert services["dashboard"]["environment"] == {
+        **services["worker"]["environment"],
+        "AOT_METRICS_URL": "redis://:other@metrics:6379/0",
+    }
+    assert services["metrics"]["command"][-2:] == ["--requirepass", "other"]
+    for name in ("dashboard", "metrics"):
+        assert [port["host_ip"] for port in services[name]["ports"]] == ["127.0.0.1"]
+    assert "set METRICS_PASSWORD" in run(command, **passwords, METRICS_PASSWORD="").stderr
+
+
+def test_promtool_accepts_the_alerts_and_each_is_shown_to_fire():
+    rules, tests = (DEPLOY / "monitoring" / name for name in ("alerts.yaml", "alerts.test.yaml"))
+    for args in (("check", "rules", rules), ("test", "rules", tests)):
+        done = run([need("promtool"), *args])
+        assert done.returncode == 0, done.stdout + done.stderr
+    (group,) = yaml.safe_load(rules.read_text())["groups"]
+    assert all(f'alertname="{rule["alert"]}"' in tests.read_text() for rule in group["rules"])
+
+
 def test_kubernetes_schemas_accept_the_manifests():
     from kubernetes_validate import ValidationError, latest_version, validate
 
-    files = [DEPLOY / "kubernetes" / name for name in ("redis.yaml", "workers.yaml")]
+    # KEDA's resources are not among Kubernetes's own schemas.
+    files = [file for file in DEPLOY.glob("kubernetes/**/*.yaml") if file.name != "scaling.yaml"]
     documents = [document for file in files for document in yaml.safe_load_all(file.read_text())]
     resources = [item for document in documents for item in document.get("items", [document])]
     assert {"Deployment", "DaemonSet", "StatefulSet"} <= {item["kind"] for item in resources}

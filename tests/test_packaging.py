@@ -18,6 +18,18 @@ LAUNCH = """
     aot.open()["scale"](tensor, tensor, 2.0)
     print(x.tolist(), aot.__file__.startswith(sys.prefix))
 """
+BROWSE = """
+    import time
+    from aot.dashboard.app import create_app
+    from aot.dashboard.sources import Sources
+    from aot.store import open_store
+    client = create_app(Sources(open_store(None), None, None), None).test_client()
+    while not (builds := client.get("/api/builds").json["builds"]["rows"]):
+        time.sleep(0.1)
+    paths = ["", "builds", f"builds/{builds[0]['id']}", "releases", "releases/latest", "misses"]
+    paths += ["metrics", "static/dashboard.css", "static/dashboard.js", "static/icon.svg"]
+    print({client.get(f"/{path}").status_code for path in paths})
+"""
 
 
 def succeed(*command, **options):
@@ -67,3 +79,9 @@ def test_the_build_extra_builds_and_the_plain_wheel_launches(repository, tmp_pat
     assert "scale(x, y, factor)" in succeed(server / "aot", "show", cwd=tmp_path)
     done = run([server / "aot", "build", "."], cwd=tmp_path, PYTHONPATH="")
     assert (done.returncode, "`build` extra" in done.stderr) == (1, True)
+    done = run([server / "aot", "dashboard"], cwd=tmp_path, PYTHONPATH="")
+    assert (done.returncode, "`dashboard` extra" in done.stderr) == (1, True)
+
+    # With that extra alone, and so with neither Celery nor a compiler.
+    pages = install(tmp_path / "server", f"cute-aot[dashboard] @ {wheel.as_uri()}")
+    assert python(BROWSE, **{**where, "executable": pages / "python"}) == "{200}"

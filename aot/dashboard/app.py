@@ -1,0 +1,161 @@
+"""The web application: each report as a page and as JSON, behind the same guards."""
+
+import json
+import re
+from collections.abc import Callable, Collection
+from dataclasses import fields, is_dataclass
+from functools import partial
+from typing import Any
+
+from flask import Flask, Response, g, render_template, request, url_for
+from jinja2 import StrictUndefined
+from werkzeug.exceptions import HTTPException
+from werkzeug.http import HTTP_STATUS_CODES
+
+from aot.dashboard import charts, formatting, prometheus
+from aot.dashboard.query import WINDOWS, Query
+from aot.dashboard.reports.builds import build, builds
+from aot.dashboard.reports.misses import misses
+from aot.dashboard.reports.overview import overview
+from aot.dashboard.reports.releases import release, releases
+from aot.dashboard.sources import Look, Sources
+from aot.errors import AotError, NotFoundError, StoreError, UsageError
+from aot.redaction import redact
+
+Report = Callable[..., dict[str, Any]]
+
+_PAGES: dict[str, Report] = {
+    "/": overview,
+    "/builds": builds,
+    "/builds/<name>": build,
+    "/releases": releases,
+    "/releases/<name>": release,
+    "/misses": misses,
+}
+_HEADERS = {
+    "Content-Security-Policy": (
+        "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; "
+        "connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'"
+    ),
+    "X-Content-Type-Options": "nosniff",
+    "Referrer-Policy": "no-referrer",
+    "Cache-Control": "no-cache",
+}
+_STATUSES = ((UsageError, 400), (NotFoundError, 404), (StoreError, 503), (AotError, 502))
+# These follow the reader from page to page.
+_PREFERENCES = ("theme", "window", "live")
+
+
+def create_app(sources: Sources, hosts: Collection[str] | None) -> Flask:
+    """`hosts` are the names that a request may address it by; None allows any."""
+    app = Flask(__name__)
+    # A redirect would spell this server's own address, which a proxy hides.
+    app.url_map.strict_slashes = app.url_map.merge_slashes = False
+    app.jinja_env.undefined = StrictUndefined
+    app.jinja_env.trim_blocks = app.jinja_env.lstrip_blocks = True
+    app.jinja_env.filters.update(formatting.FILTERS)
+    app.jinja_env.globals.update(
+        link=_link, here=_here, charts=charts, windows=WINDOWS, store_url=redact(sources.store.url)
+    )
+
+    for path, report in _PAGES.items():
+        name = report.__name__
+        app.add_url_rule(path, name, partial(_page, sources, report))
+        api = f"/api{path if path != '/' else '/overview'}"
+        app.add_url_rule(api, f"api_{name}", partial(_api, sources, report))
+    app.add_url_rule("/metrics", "metrics", partial(_metrics, sources))
+    app.add_url_rule("/healthz", "healthz", lambda: Response("ok\n", mimetype="text/plain"))
+
+    if hosts is not None:
+        app.before_request(partial(_check_host, {_host_name(host) for host in hosts}))
+    app.after_request(_protect)
+    app.register_error_handler(HTTPException, _failure)
+    app.register_error_handler(AotError, _failure)
+    return app
+
+
+def _host_name(host: str) -> str:
+    bare = host if host.count(":") > 1 and "[" not in host else re.sub(r":\d*$", "", host)
+    return bare.strip("[]").lower()
+
+
+def _check_host(names: set[str]) -> Response | None:
+    if _host_name(request.headers.get("Host", "")) in names:
+        return None
+    text = "The dashboard does not answer to this name. Use localhost, or add --allow-host NAME.\n"
+    return Response(text, 403, mimetype="text/plain")
+
+
+def _protect(response: Response) -> Response:
+    response.headers.update(_HEADERS)
+    return response
+
+
+def _run(sources: Sources, report: Report, names: dict[str, str]) -> dict[str, Any]:
+    g.query = Query.parse(request.args)
+    look = Look(sources)
+    return {**report(look, g.query, **names), "window": g.query.window, "sources": look.health}
+
+
+def _page(sources: Sources, report: Report, **names: str) -> Response:
+    data = _run(sources, report, names)
+    return _html(f"{report.__name__}.html", 200, query=g.query, **data)
+
+
+def _api(sources: Sources, report: Report, **names: str) -> Response:
+    return _json(_run(sources, report, names), 200)
+
+
+def _metrics(sources: Sources) -> Response:
+    return Response(prometheus.exposition(Look(sources)), content_type=prometheus.CONTENT_TYPE)
+
+
+def _failure(error: Exception) -> Response:
+    if isinstance(error, HTTPException):
+        status = error.code or 500
+        texts = {404: "there is no such page.", 405: "the dashboard only reads. Use GET."}
+        text = texts.get(status, "the dashboard could not answer. Its log says why.")
+    else:
+        status = next(code for kind, code in _STATUSES if isinstance(error, kind))
+        text = redact(str(error))
+    if request.path.startswith("/api/"):
+        return _json({"error": text}, status)
+    title = HTTP_STATUS_CODES[status].capitalize()
+    return _html(
+        "error.html", status, query=g.setdefault("query", Query()), title=title, failure=text
+    )
+
+
+def _html(template: str, status: int, **values: Any) -> Response:
+    # A stored record can hold half of a surrogate pair, which UTF-8 cannot.
+    return Response(render_template(template, **values).encode(errors="replace"), status)
+
+
+def _json(data: dict[str, Any], status: int) -> Response:
+    return Response(json.dumps(_plain(data)), status, mimetype="application/json")
+
+
+def _plain(value: Any) -> Any:
+    if is_dataclass(value):
+        return {field.name: _plain(getattr(value, field.name)) for field in fields(value)}
+    if hasattr(value, "_asdict"):
+        return _plain(value._asdict())
+    if isinstance(value, dict):
+        return {key: _plain(item) for key, item in value.items()}
+    return [_plain(item) for item in value] if isinstance(value, list | tuple) else value
+
+
+def _given(names: Collection[str]) -> dict[str, Any]:
+    usual = Query()
+    return {n: value for n in names if (value := getattr(g.query, n)) != getattr(usual, n)}
+
+
+def _link(endpoint: str, **values: Any) -> str:
+    """The address of another page."""
+    return url_for(endpoint, **{**_given(_PREFERENCES), **values})
+
+
+def _here(endpoint: str | None = None, **changes: Any) -> str:
+    """The address of this page, with `changes`. None removes a parameter."""
+    values = {**(request.view_args or {}), **_given([f.name for f in fields(Query)]), **changes}
+    return url_for(endpoint or request.endpoint or "overview", **values)

@@ -1,0 +1,59 @@
+"""The variants of releases. A release never changes, so the last few that were read are kept."""
+
+import threading
+from dataclasses import dataclass, replace
+
+from aot.labels import spell_point
+from aot.measure.results import Verdict, library_states, results_prefix
+from aot.operations.contents import Contents, Part
+from aot.store import Store
+from aot.store.base import Entry
+
+_KEPT = 4
+
+
+@dataclass(frozen=True, slots=True)
+class Variant:
+    kernel: str
+    arch: str
+    labels: str
+    signature: str
+    verdicts: list[Verdict]  # the one that counts is first
+
+
+@dataclass(frozen=True)
+class Release:
+    contents: Contents
+    damage: list[str]
+    results: frozenset[Entry] | None  # what `variants` was read from: verifying adds to it
+    variants: list[Variant]
+
+
+class Catalogue:
+    def __init__(self, store: Store) -> None:
+        self._store, self._lock = store, threading.Lock()
+        self._kept: dict[str, Release] = {}  # the least recently used first
+
+    def release(self, digest: str) -> Release:
+        store, found = self._store, self._kept.get(digest)
+        # A repair should show without a restart.
+        if found is None or found.damage:
+            damage: list[str] = []
+            contents = Contents(store, digest, lambda error: damage.append(str(error)))
+            found = Release(contents, damage, None, [])
+        results = frozenset(store.scan(results_prefix(digest)) if store.can_list else ())
+        if results != found.results:
+            parts = store.each(lambda part: self._variants(digest, part), found.contents.parts)
+            found = replace(found, results=results, variants=[v for part in parts for v in part])
+        with self._lock:
+            self._kept.pop(digest, None)
+            self._kept = dict([*self._kept.items(), (digest, found)][-_KEPT:])
+        return found
+
+    def _variants(self, digest: str, part: Part) -> list[Variant]:
+        states = library_states(self._store, digest, part.library, part.variants)
+        signatures = (str(built.recipe.variant.signature) for built in part.variants)
+        return [
+            Variant(state.kernel, state.arch, spell_point(state.labels), signature, state.verdicts)
+            for state, signature in zip(states, signatures, strict=True)
+        ]

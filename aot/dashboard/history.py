@@ -1,0 +1,38 @@
+"""A store's tags, and their moves."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from aot.store import Store, tags
+from aot.store.base import Entry
+
+
+@dataclass(frozen=True, slots=True)
+class Move:
+    tag: str
+    release: str
+    previous: str | None
+    time: float
+    rollback: bool
+
+
+def read_move(store: Store, entry: Entry) -> tuple[Move, bool] | None:
+    """The move, and whether it is the tag's current value rather than part of its history."""
+    _, tag, *rest = entry.key.split("/")
+    move = tags.read_move(store, entry.key)
+    return move and (Move(tags.check_tag(tag), *move), rest == ["current"])
+
+
+class History:
+    """Its lists have the newest first."""
+
+    def __init__(self, entries: Iterable[tuple[Move, bool]]) -> None:
+        ordered = sorted(entries, key=lambda entry: -entry[0].time)
+        self.tags = [move for move, is_current in ordered if is_current]
+        self.moves = [move for move, is_current in ordered if not is_current]
+        self._names: dict[str, list[str]] = {}
+        for move in self.tags:
+            self._names.setdefault(move.release, []).append(move.tag)
+
+    def names(self, release: str) -> list[str]:
+        return self._names.get(release, [])

@@ -1,0 +1,108 @@
+"""The dashboard's figures as Prometheus metrics. A source that is away gives no samples."""
+
+from collections.abc import Iterator, Mapping
+from itertools import accumulate
+
+from prometheus_client import CollectorRegistry, generate_latest
+from prometheus_client.core import CounterMetricFamily as Counter
+from prometheus_client.core import GaugeMetricFamily as Gauge
+from prometheus_client.core import HistogramMetricFamily, Metric
+from prometheus_client.registry import Collector
+
+from aot.dashboard.ledger import Sums
+from aot.dashboard.reports.releases import running
+from aot.dashboard.sources import Look
+from aot.metrics.reading import Reader
+from aot.metrics.report import LATENCY_BOUNDS
+
+CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
+
+
+def exposition(look: Look) -> bytes:
+    registry = CollectorRegistry()
+    registry.register(_Figures(look))
+    return generate_latest(registry)
+
+
+class _Figures(Collector):
+    def __init__(self, look: Look) -> None:
+        self._look = look
+
+    def collect(self) -> Iterator[Metric]:
+        for part in (_builds, _serving, _fleet, _health):
+            yield from part(self._look)
+
+
+def _by(
+    kind: type[Counter | Gauge], name: str, text: str, label: str, values: Mapping[str, float]
+) -> Metric:
+    family = kind(name, text, labels=[label])
+    for key, value in values.items():
+        family.add_metric([key], value)
+    return family
+
+
+def _outcomes(sums: Sums) -> dict[str, int]:
+    return {"cached": sums.cached, "compiled": sums.compiled, "failed": sums.failed}
+
+
+def _builds(look: Look) -> Iterator[Metric]:
+    tally, since = look.sources.tally, "since the dashboard started."
+    yield _by(Counter, "aot_builds", f"Builds that ended {since}", "state", tally.states)
+    outcomes = _outcomes(tally.sums)
+    yield _by(Counter, "aot_build_variants", f"Variants of builds {since}", "outcome", outcomes)
+    yield Counter("aot_compile_seconds", f"Compile time {since}", tally.sums.compile_seconds)
+    yield Counter("aot_compile_saved_seconds", f"Time saved {since}", tally.sums.saved_seconds)
+
+    if look.health["store"].problem or look.health["store"].loading:
+        return
+    # Gauges, as gc removes old records.
+    total, stored = look.ledger.total, "in the store's build records."
+    states = {state: len(builds) for state, builds in look.ledger.by_state.items()}
+    yield _by(Gauge, "aot_stored_builds", f"Builds {stored}", "state", states)
+    yield _by(Gauge, "aot_stored_variants", f"Variants {stored}", "outcome", _outcomes(total))
+    yield Gauge("aot_stored_saved_seconds", f"Compile time saved {stored}", total.saved_seconds)
+
+
+def _serving(look: Look) -> Iterator[Metric]:
+    totals, kernels = look.metrics(Reader.totals), look.metrics(Reader.kernels)
+    releases = running(look)
+    missed = look.metrics(lambda reader: reader.patterns("misses"))
+    if totals is None or kernels is None or releases is None or missed is None:
+        return
+    counts = totals.counts
+    yield Counter("aot_launches", "Calls that found a variant.", counts.launches)
+    yield Counter("aot_misses", "Calls that found no variant.", counts.misses)
+    yield Counter("aot_disk_cache_hits", "Libraries loaded from a disk cache.", counts.cache_hits)
+    yield Counter("aot_downloads", "Libraries fetched from the store.", counts.downloads)
+    yield Counter("aot_dropped_records", "Records that a bound turned away.", totals.dropped)
+    yield Gauge("aot_miss_patterns", "Distinct kinds of miss in the last 30 days.", len(missed))
+    bounds = [*map(str, LATENCY_BOUNDS), "+Inf"]
+    buckets = list(zip(bounds, accumulate(totals.latency.counts), strict=True))
+    text = "How long a library took to fetch."
+    yield HistogramMetricFamily("aot_fetch_seconds", text, buckets, totals.latency.seconds)
+    for what in ("launches", "misses"):
+        values = {kernel: getattr(one, what) for kernel, one in kernels.items()}
+        yield _by(Counter, f"aot_kernel_{what}", f"Each kernel's {what}.", "kernel", values)
+    processes = {one.release[:12]: one.processes for one in releases}
+    yield _by(Gauge, "aot_processes", "Processes that have a release open.", "release", processes)
+
+
+def _fleet(look: Look) -> Iterator[Metric]:
+    if (fleet := look.fleet()) is None:
+        return
+    workers, queues = fleet.workers, fleet.queues
+    yield Gauge("aot_workers", "Live workers.", len(workers))
+    yield Gauge("aot_worker_slots", "Compiles that can run at once.", sum(w.slots for w in workers))
+    yield Gauge("aot_worker_gpus", "GPUs that take jobs.", sum(len(w.gpus) for w in workers))
+    jobs, listeners = {q.name: q.jobs for q in queues}, {q.name: q.workers for q in queues}
+    yield _by(Gauge, "aot_queue_jobs", "Jobs that wait.", "queue", jobs)
+    yield _by(Gauge, "aot_queue_workers", "Workers that listen.", "queue", listeners)
+
+
+def _health(look: Look) -> Iterator[Metric]:
+    sources = {name: health for name, health in look.health.items() if health.configured}
+    up = {name: int(not health.problem) for name, health in sources.items()}
+    skipped = {name: health.skipped for name, health in sources.items()}
+    yield _by(Gauge, "aot_source_up", "Whether a source answers.", "source", up)
+    yield _by(Gauge, "aot_skipped_records", "Records that cannot be read.", "source", skipped)

@@ -1,0 +1,1 @@
+"""What each page says. The API returns the same, as JSON."""

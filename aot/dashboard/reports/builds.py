@@ -1,0 +1,48 @@
+"""Builds: all of them, and one in full."""
+
+from typing import Any
+
+from aot.dashboard import ledger
+from aot.dashboard.builds import BUILD_ID, read_whole
+from aot.dashboard.query import Query
+from aot.dashboard.sources import Look
+from aot.errors import NotFoundError
+from aot.records import record_key
+
+_PAGE, _COMPILES_PAGE, _FAILURES = 20, 50, 5
+
+
+def builds(look: Look, query: Query) -> dict[str, Any]:
+    by_state = look.ledger.by_state
+    listed = by_state[query.state] if query.state else look.ledger.builds
+    if query.tag:
+        listed = [build for build in listed if build.tag == query.tag]
+    start = query.span.starts(look.now)[0]
+    recent = look.ledger.since(start)
+    return {
+        "running": by_state["running"][:_PAGE],
+        "states": {state: len(group) for state, group in by_state.items()},
+        "builds": query.paged(listed, _PAGE),
+        "failures": [build for build in by_state["failed"][:_FAILURES] if build.started >= start],
+        "slowest": [{"variant": item, "build": of.id} for item, of in ledger.slowest(recent)],
+        "reasons": [{"reason": why, "variants": count} for why, count in ledger.reasons(recent)],
+        "fleet": look.fleet(),
+    }
+
+
+def build(look: Look, query: Query, name: str) -> dict[str, Any]:
+    record = read_whole(look.sources.store, record_key(name)) if BUILD_ID.fullmatch(name) else None
+    if record is None:
+        raise NotFoundError(f"the store has no build {name}. `aot gc` removes old records.")
+    # One mistake often fails many variants with the same log.
+    by_log: dict[str, list[str]] = {}
+    for item in record.compiles:
+        if item.log is not None:
+            by_log.setdefault(item.log, []).append(f"{item.kernel} {item.arch} {item.labels}")
+    page = query.paged(record.compiles, _COMPILES_PAGE)
+    logs = dict.fromkeys(item.log for item in page.rows if item.log is not None)
+    return {
+        **vars(record),
+        "compiles": page,
+        "failures": [{"log": log, "variants": by_log[log]} for log in logs],
+    }

@@ -1,0 +1,96 @@
+"""Whether the cache works: three hit rates, the time saved, and fetch latency."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import accumulate
+from typing import Any
+
+from aot.dashboard.query import Query
+from aot.dashboard.reports.misses import ranked
+from aot.dashboard.sources import Look
+from aot.metrics.reading import Step
+from aot.metrics.report import LATENCY_BOUNDS, Latency
+
+_MISSES, _BUILDS = 3, 5
+
+
+@dataclass(frozen=True)
+class Rate:
+    start: float
+    hits: int
+    misses: int
+    rate: float | None  # None, and never 0 or 1, if nothing was asked
+
+    @classmethod
+    def of(cls, start: float, hits: int, misses: int) -> "Rate":
+        return cls(start, hits, misses, hits / (hits + misses) if hits + misses else None)
+
+
+@dataclass(frozen=True)
+class Saving:
+    start: float
+    builds: int
+    seconds: float
+
+
+@dataclass(frozen=True)
+class Fetches:
+    start: float
+    count: int
+    mean_seconds: float | None
+    p95_within_seconds: float | None  # a bucket's bound; None beyond the last
+
+    @classmethod
+    def of(cls, start: float, latencies: Sequence[Latency]) -> "Fetches":
+        buckets = zip(*(latency.counts for latency in latencies), strict=True)
+        *within, count = accumulate(map(sum, buckets))
+        if not count:
+            return cls(start, 0, None, None)
+        bounds = (b for b, n in zip(LATENCY_BOUNDS, within, strict=True) if n >= 0.95 * count)
+        seconds = sum(latency.seconds for latency in latencies)
+        return cls(start, count, seconds / count, next(bounds, None))
+
+
+def overview(look: Look, query: Query) -> dict[str, Any]:
+    steps = look.metrics(lambda reader: reader.series(query.span.seconds))
+    serving = _serving(steps) if steps else dict.fromkeys(("disk_cache", "dispatch", "fetches"))
+    fleet = look.fleet()
+    return {
+        **_building(look, query),
+        **serving,
+        "misses": ranked(look, query, _MISSES),
+        "latest_builds": look.ledger.builds[:_BUILDS],
+        "unserved_queues": fleet and [queue for queue in fleet.queues if not queue.workers],
+    }
+
+
+def _building(look: Look, query: Query) -> dict[str, Any]:
+    starts = query.span.starts(look.now)
+    # A builder's clock may be ahead of this one, and its builds belong to the latest step.
+    ends = [*starts[1:], float("inf")]
+    sums = {start: look.ledger.sums(start, end) for start, end in zip(starts, ends, strict=True)}
+    whole = look.ledger.sums(starts[0], ends[-1])
+    rates = [Rate.of(start, one.cached, one.variants - one.cached) for start, one in sums.items()]
+    return {
+        "builds": whole,
+        "build_cache": _rates(rates),
+        "saved": [Saving(start, one.builds, one.saved_seconds) for start, one in sums.items()],
+    }
+
+
+def _serving(steps: list[Step]) -> dict[str, Any]:
+    counts = {step.start: step.sums.counts for step in steps}
+    fetches = Fetches.of(steps[0].start, [step.sums.latency for step in steps])
+    return {
+        "disk_cache": _rates([Rate.of(at, c.cache_hits, c.downloads) for at, c in counts.items()]),
+        "dispatch": _rates([Rate.of(at, c.launches, c.misses) for at, c in counts.items()]),
+        "fetches": {
+            **vars(fetches),
+            "steps": [Fetches.of(s.start, [s.sums.latency]) for s in steps],
+        },
+    }
+
+
+def _rates(steps: list[Rate]) -> dict[str, Any]:
+    whole = Rate.of(steps[0].start, sum(s.hits for s in steps), sum(s.misses for s in steps))
+    return {**vars(whole), "steps": steps}

@@ -1,0 +1,117 @@
+"""Releases: the tags, what the fleet runs, and one release's variants."""
+
+from collections import Counter
+from dataclasses import dataclass
+from typing import Any
+
+from aot.arch import TARGETS, chip_name
+from aot.dashboard.catalogue import Variant
+from aot.dashboard.query import Query
+from aot.dashboard.sources import Look
+from aot.labels import spell_point
+from aot.measure.results import FAILED, UNVERIFIED, VERIFIED
+from aot.metrics.reading import Reader
+from aot.metrics.report import RETENTION
+from aot.store import tags
+
+_PAGE = 25
+
+
+@dataclass(frozen=True)
+class Running:
+    release: str
+    processes: int
+    tags: list[str]  # that name it now
+    opened_as: list[str]
+    chips: list[str]
+
+
+@dataclass(frozen=True, slots=True)
+class Row:
+    variant: Variant
+    launches: int | None  # None without metrics
+
+
+def releases(look: Look, query: Query) -> dict[str, Any]:
+    moves = [move for move in look.history.moves if query.tag in (None, move.tag)]
+    return {
+        "running": running(look),
+        "tags": query.paged(look.history.tags, _PAGE, query.tags_page),
+        "history": query.paged(moves, _PAGE),
+    }
+
+
+def running(look: Look) -> list[Running] | None:
+    deployments = look.metrics(Reader.running)
+    if deployments is None:
+        return None
+    processes: Counter[str] = Counter()
+    for one in deployments:
+        processes[one.deployment.release] += one.processes
+    found = []
+    for digest, count in processes.most_common():
+        ways = [one.deployment for one in deployments if one.deployment.release == digest]
+        refs = sorted({way.ref for way in ways})
+        chips = [chip_name(chip) for chip in sorted({chip for way in ways for chip in way.chips})]
+        found.append(Running(digest, count, look.history.names(digest), refs, chips))
+    return found
+
+
+def release(look: Look, query: Query, name: str) -> dict[str, Any]:
+    digest = tags.resolve(look.sources.store, name)
+    found = look.sources.catalogue.release(digest)
+    launched = look.metrics(lambda reader: reader.launched(digest))
+    counts = {
+        (one.kernel, one.arch, spell_point(one.labels)): one.launches for one in launched or ()
+    }
+    rows = [
+        Row(v, None if launched is None else counts.get((v.kernel, v.arch, v.labels), 0))
+        for v in found.variants
+    ]
+    rows.sort(key=lambda row: (row.variant.verdicts[0].state != FAILED, -(row.launches or 0)))
+    by_library: dict[tuple[str, str], list[Row]] = {}
+    for row in rows:
+        by_library.setdefault((row.variant.kernel, row.variant.arch), []).append(row)
+
+    def sums(rows: list[Row]) -> dict[str, int | None]:
+        launches = [row.launches or 0 for row in rows]
+        used = {"launches": sum(launches), "unlaunched": launches.count(0)}
+        states = Counter(row.variant.verdicts[0].state for row in rows)
+        verdicts = {state: states[state] for state in (VERIFIED, UNVERIFIED, FAILED)}
+        return {**verdicts, **(dict.fromkeys(used) if launched is None else used)}
+
+    grid = {
+        kernel.name: {
+            arch: {"variants": lib.variants, "bytes": lib.size}
+            | sums(by_library.get((kernel.name, arch), []))
+            for arch, lib in kernel.libraries.items()
+        }
+        for kernel in found.contents.index.kernels.values()
+    }
+    archs = {arch for cells in grid.values() for arch in cells}
+    fleet = running(look)
+    return {
+        "release": digest,
+        "tags": look.history.names(digest),
+        "platform": found.contents.index.platform,
+        "processes": None
+        if fleet is None
+        else sum(one.processes for one in fleet if one.release == digest),
+        "totals": {"variants": len(rows), **sums(rows)},
+        "launches_incomplete": look.metrics(lambda r: r.evicted("hits") > r.now - RETENTION),
+        "archs": [arch for arch in TARGETS if arch in archs],
+        "grid": query.paged(
+            [{"kernel": k, "archs": v} for k, v in grid.items()], _PAGE, query.grid_page
+        ),
+        "variants": query.paged([row for row in rows if _wanted(row, query)], _PAGE),
+        "damage": found.damage,
+    }
+
+
+def _wanted(row: Row, query: Query) -> bool:
+    shown = {None: True, "launched": bool(row.launches), "unlaunched": row.launches == 0}
+    return (
+        query.kernel in (None, row.variant.kernel)
+        and query.arch in (None, row.variant.arch)
+        and shown.get(query.show, query.show == row.variant.verdicts[0].state)
+    )

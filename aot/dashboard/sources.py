@@ -1,0 +1,105 @@
+"""The store, the metrics Redis and the broker. Any of them may be away, and the rest still show."""
+
+import time
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import TypeVar
+
+from aot.dashboard.builds import Build, read_build
+from aot.dashboard.catalogue import Catalogue
+from aot.dashboard.history import History, read_move
+from aot.dashboard.ledger import Ledger, Tally
+from aot.dashboard.mirror import Mirror
+from aot.dashboard.workers import Fleet, read_fleet
+from aot.errors import AotError
+from aot.fleet.broker import Broker
+from aot.metrics.connection import Address, Connection
+from aot.metrics.reading import Reader
+from aot.redaction import redact
+from aot.store import Store
+
+T = TypeVar("T")
+
+_TIMEOUT_SECONDS = 2
+# A service that failed is left alone for this many times as long as it took to fail.
+_REST = 5
+
+
+@dataclass
+class Health:
+    configured: bool = True
+    problem: str | None = None
+    skipped: int = 0  # damaged or malformed records
+    loading: bool = False
+
+
+class _Service:
+    """Keeps a service that hangs from holding up every request."""
+
+    def __init__(self) -> None:
+        self._problem, self._until = "", 0.0
+
+    def ask(self, question: Callable[[], T], health: Health) -> T | None:
+        started = time.monotonic()
+        if not health.problem and started >= self._until:
+            try:
+                return question()
+            except AotError as error:
+                ended = time.monotonic()
+                self._problem, self._until = redact(str(error)), ended + _REST * (ended - started)
+        health.problem = self._problem
+        return None
+
+
+class Sources:
+    def __init__(self, store: Store, broker: str | None, metrics: str | None) -> None:
+        self.store, self.catalogue, self.tally = store, Catalogue(store), Tally()
+        self.connection = Connection(Address.parse(metrics), _TIMEOUT_SECONDS) if metrics else None
+        self.broker = Broker(broker) if broker else None
+        if self.broker:
+            # A build can wait for its broker longer than a page or a scrape can.
+            limits = dict.fromkeys(("socket_timeout", "socket_connect_timeout"), _TIMEOUT_SECONDS)
+            self.broker.redis.connection_pool.connection_kwargs.update(limits)
+        self.metrics_service, self.broker_service = _Service(), _Service()
+        self.builds = Mirror(
+            store, "builds/", read_build, self._ledger, lambda build: build.state == "running"
+        )
+        self.tags = Mirror(store, "tags/", read_move, History)
+
+    def _ledger(self, builds: Iterable[Build]) -> Ledger:
+        ledger = Ledger(builds)
+        self.tally.note(ledger.builds)
+        return ledger
+
+    def close(self) -> None:
+        self.builds.close()
+        self.tags.close()
+
+
+class Look:
+    """One request's view of the sources. `health` says why an answer is None."""
+
+    def __init__(self, sources: Sources) -> None:
+        self.sources, self.now = sources, time.time()
+        self.ledger, builds = sources.builds.view()
+        self.history, tags = sources.tags.view()
+        problem = builds.problem or tags.problem
+        loading = not problem and any(one.unread or not one.listed for one in (builds, tags))
+        self.health = {
+            "store": Health(True, problem, builds.damaged + tags.damaged, loading),
+            "metrics": Health(sources.connection is not None),
+            "broker": Health(sources.broker is not None),
+        }
+        self._reader = Reader(sources.connection) if sources.connection else None
+
+    def metrics(self, question: Callable[[Reader], T]) -> T | None:
+        if (reader := self._reader) is None:
+            return None
+        answer = self.sources.metrics_service.ask(lambda: question(reader), self.health["metrics"])
+        self.health["metrics"].skipped = reader.malformed
+        return answer
+
+    def fleet(self) -> Fleet | None:
+        if (broker := self.sources.broker) is None:
+            return None
+        return self.sources.broker_service.ask(lambda: read_fleet(broker), self.health["broker"])

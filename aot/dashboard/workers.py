@@ -1,0 +1,65 @@
+"""The fleet's workers and queues, as its broker has them."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+
+from aot.fleet.broker import OUTAGE, Broker, queue_name
+
+_MAX_QUEUES = 100
+
+
+@dataclass
+class Worker:
+    name: str
+    slots: int = 0  # for compiles; none on a GPU node that has no compiler
+    toolchain: str | None = None
+    gpus: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Queue:
+    name: str
+    jobs: int  # that wait
+    workers: int
+
+
+@dataclass(frozen=True)
+class Fleet:
+    workers: list[Worker]
+    queues: list[Queue]
+
+
+def read_fleet(broker: Broker) -> Fleet:
+    try:
+        compilers, measurers, jobs = broker.workers(), broker.measurers(), _waiting(broker)
+    except OUTAGE as error:
+        raise broker.failure(error) from None
+    workers = [Worker(one.name, one.slots, str(one.toolchain)) for one in compilers]
+    listeners = Counter(queue_name(one.toolchain) for one in compilers)
+    # Names need not be unique, so each compiler is paired with at most one measurer.
+    unpaired: dict[str, list[Worker]] = {}
+    for worker in workers:
+        unpaired.setdefault(worker.name, []).append(worker)
+    for one in measurers:
+        if not unpaired.get(one.name):
+            workers.append(Worker(one.name))
+            unpaired[one.name] = [workers[-1]]
+        unpaired[one.name].pop().gpus = [device.model for device in one.devices if device.chip]
+        listeners.update(one.queues)
+    # The busiest survive the bound.
+    names = sorted({*jobs, *listeners}, key=lambda name: (-jobs[name], name))[:_MAX_QUEUES]
+    queues = [Queue(name, jobs[name], listeners[name]) for name in sorted(names)]
+    return Fleet(sorted(workers, key=lambda worker: worker.name), queues)
+
+
+def _waiting(broker: Broker) -> Counter[str]:
+    """Queues are found by name, so that one shows even when its last worker has gone."""
+    lists = list(set(broker.redis.scan_iter("aot.*", count=10_000, _type="list")))
+    batch = broker.redis.pipeline(transaction=False)
+    for key in lists:
+        batch.llen(key)
+    jobs: Counter[str] = Counter()
+    for key, length in zip(lists, batch.execute(), strict=True):
+        # Each priority has a list of its own.
+        jobs[key.decode(errors="replace").partition(":")[0]] += length
+    return jobs
