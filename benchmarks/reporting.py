@@ -6,8 +6,8 @@ python benchmarks/reporting.py measure FOLDER --gpu           where the GPU and 
 
 Each side is a process, and they take short turns on one core. Two equal processes differ by a few
 percent, as "off again" shows, so each also times a handle that it opened with reporting off.
-"Recorder" is the ratio of those two handles, "thread" the share of the time that the reporter ran, and
-"in all" their sum. "Across processes" compares with the side that has no reporter at all.
+"Recorder" is the ratio of those two handles, "thread" the share of the time that the reporter ran,
+and "in all" their sum. "Across processes" compares with the side that has no reporter at all.
 """
 
 import argparse
@@ -123,6 +123,11 @@ def one_set(urls: dict[str, str], options: argparse.Namespace) -> dict[str, list
     return times
 
 
+def recorder_ratio(turns: list[Turn]) -> float:
+    # The two halves of a turn share the machine's drift.
+    return statistics.median(turn.watched / turn.plain for turn in turns)
+
+
 def spread(values: list[float]) -> str:
     low, median, high = statistics.quantiles(values, method="inclusive")
     return f"{median:.4f} (quartiles {low:.4f} to {high:.4f})"
@@ -142,14 +147,17 @@ def measure(options: argparse.Namespace) -> None:
         hanging.process.send_signal(signal.SIGSTOP)
         down = f"redis://127.0.0.1:{services.free_port()}"
         urls = {"off": "", "off again": "", "up": up.url, "down": down, "hanging": hanging.url}
-        sets = [one_set(urls, options) for _ in range(options.sets)]
+        sets = []
+        for number in range(1, options.sets + 1):
+            sets.append(one_set(urls, options))
+            ratios = {name: round(recorder_ratio(turns), 4) for name, turns in sets[-1].items()}
+            print(f"set {number}, recorder: {ratios}", file=sys.stderr, flush=True)
         reported = Reader(connect(up.url)).totals().counts.launches
     assert reported == options.sets * (1 + options.turns * (CALLS + CALLS // 10)), reported
 
     print(json.dumps({"device": "gpu" if options.gpu else "host", "launches reported": reported}))
     for name in urls:
-        # Neighbouring turns share the machine's drift.
-        recorder = [statistics.median(t.watched / t.plain for t in one[name]) for one in sets]
+        recorder = [recorder_ratio(one[name]) for one in sets]
         thread = [one[name][-1].thread_share for one in sets]
         pairs = (zip(one[name], one["off"], strict=True) for one in sets)
         across = [statistics.median(a.watched / b.watched for a, b in pair) for pair in pairs]

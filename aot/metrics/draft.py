@@ -51,7 +51,7 @@ class Draft:
         except _NoLines as advice:
             self.changes = before
             return str(advice)
-        steps = ", and ".join(dict.fromkeys(self._steps))
+        steps = "; ".join(dict.fromkeys(self._steps))
         caution = f" {CAUTION}" * self._caution
         return f"In {self.outline.kernel.manifest}, {steps}.{caution}" if steps else ""
 
@@ -161,8 +161,8 @@ class Draft:
         elif all(value == options[0] for value in options):
             return options[0]
         raise _NoLines(
-            f"Change the call, or give {' and '.join(names)} an axis each in place of "
-            f"{reference(source)} in {self.outline.kernel.manifest}."
+            f"Change the call, or stop {_listed(names)} from sharing {reference(source)} "
+            f"in {self.outline.kernel.manifest}."
         )
 
     def _is_derived(
@@ -194,11 +194,11 @@ class Draft:
         for name in settings(outline.distinct[0].signature):
             own = name.partition(".")[0] in args and not name.endswith(".shape")
             if own and not outline.has_source(name) and outline.varies(name):
-                what = f"{' and '.join(names)} an axis with {spell(old)} and {spell(new)}"
+                what = f"{_listed(names)} an axis with {spell(old)} and {spell(new)}"
                 raise _NoLines(f"In {outline.kernel.manifest}, give {what}.")
         taken.update(dict.fromkeys(names, axis))
         self.changes.axes.setdefault(axis, [_plain(old)])
-        self._steps.append(f"give {' and '.join(names)} an axis")
+        self._steps.append(f"give {_listed(names)} an axis")
         self._add(axis, _plain(new))
 
     def _fresh(self, words: str) -> str:
@@ -270,6 +270,10 @@ def is_labelled(choices: Sequence[Choice]) -> bool:
 
 def excludes(rule: Rule, point: Mapping[str, Label]) -> bool:
     return all(spell(point[axis]) in map(spell, labels) for axis, labels in rule.items())
+
+
+def _listed(names: list[str]) -> str:
+    return " and ".join(filter(None, (", ".join(names[:-1]), names[-1])))
 
 
 def _plain(value: Any) -> Choice:

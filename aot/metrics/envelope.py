@@ -90,13 +90,12 @@ def _layout(given: Given) -> str | None:
 
 
 def _disagree(kernel: Kernel, signature: Signature, wanted: Mapping[str, Label]) -> bool:
-    """Whether tensors differ in a dtype or size that one axis gives to all of them."""
+    """Whether tensors differ in a size that one axis gives to all of them."""
     values: dict[str, Label] = {}
     for tensor in signature.tensors:
         for field, value in fields_of(tensor).items():
             axis, value = kernel.origins.get(field), wanted.get(field, value)
-            exact = axis and not field.endswith((".layout", ".align"))
-            if axis and exact and values.setdefault(axis, value) != value:
+            if axis and ".shape[" in field and values.setdefault(axis, value) != value:
                 return True
     return False
 

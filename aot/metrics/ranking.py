@@ -61,14 +61,10 @@ def rank(
             groups.setdefault(_cause(seen.pattern), []).append(seen)
     ranked = sorted(groups.values(), key=lambda group: -sum(seen.count for seen in group))[:limit]
     failures: dict[str, AotError] = {}  # by release, so that a dead store is asked once
-    # One call stands for each pattern of the latest release.
-    latests = [
-        [s for s in group if s.pattern.release == group[0].pattern.release] for group in ranked
-    ]
-    examples = iter(reader.examples([seen for latest in latests for seen in latest]))
     misses = []
-    for group, latest in zip(ranked, latests, strict=True):
-        pattern, calls = group[0].pattern, [next(examples) for _ in latest]
+    for group in ranked:
+        pattern = group[0].pattern
+        calls = [seen.example for seen in group if seen.pattern.release == pattern.release]
         misses.append(
             Miss(
                 kernel=pattern.kernel,

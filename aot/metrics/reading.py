@@ -45,6 +45,7 @@ class Seen:
     count: int  # since it was first seen
     last_seen: float
     partial: bool  # some of its calls were not recorded
+    example: Call | None = None  # for a miss, its first
 
 
 @dataclass(frozen=True)
@@ -133,7 +134,8 @@ class Reader:
             if pattern.is_miss != (kind == "misses") or not float(time) < 2**37:
                 raise ValueError("it is misfiled")
             count = natural(int(record[b"count"]))
-            return Seen(key, pattern, count, float(time), b"partial" in record)
+            example = _call(record[b"example"]) if b"example" in record else None
+            return Seen(key, pattern, count, float(time), b"partial" in record, example)
 
         records = zip(keys, times, hashes, strict=True)
         return [s for item in records if (s := self._parse(f"pattern:{item[0]}", parse, *item))]
@@ -146,15 +148,6 @@ class Reader:
             parsed = [self._parse((seen.key, item), _call, item) for item in sorted(records)]
             calls = [call for call in parsed if call is not None]
             found.append((calls, not seen.partial and 0 < len(calls) == len(parsed)))
-        return found
-
-    def examples(self, patterns: Sequence[Seen]) -> list[Call | None]:
-        """One call of each pattern that has any. It is the same one until another is recorded."""
-        replies = self._ask(("SMEMBERS", f"calls:{seen.key}") for seen in patterns)
-        found = []
-        for seen, records in zip(patterns, replies, strict=True):
-            calls = (self._parse((seen.key, item), _call, item) for item in sorted(records))
-            found.append(next((call for call in calls if call is not None), None))
         return found
 
     def evicted(self, kind: str) -> float:

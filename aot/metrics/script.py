@@ -6,7 +6,7 @@ Keys, after the project's prefix. Each expires when nothing has renewed it for t
     kernels                 set of names; `kernel:NAME` is a hash of that kernel's sums
     series:STEP:START       hash: the sums of one step of time
     hits, misses            sorted sets: patterns' keys by when they were last seen
-    pattern:KEY             hash: pattern, count, born, partial
+    pattern:KEY             hash: pattern, count, born, partial, example
     calls:KEY               set: the pattern's distinct calls
     evicted                 hash: for `hits` and `misses`, the latest time of a pattern let go
     deployments             sorted set of JSON records, by when they were last seen
@@ -58,6 +58,9 @@ local function record(item)
   add(pattern, {count = item.count})
   try('HSET', pattern, 'pattern', item.pattern)
   try('HSETNX', pattern, 'born', clock[1] .. '.' .. clock[2])
+  if item.kind == 'misses' and item.calls[1] then
+    try('HSETNX', pattern, 'example', item.calls[1])
+  end
   local partial = item.partial
   for _, call in ipairs(item.calls) do
     if (try('SCARD', calls) or limits.calls) < limits.calls then

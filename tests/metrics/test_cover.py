@@ -258,11 +258,11 @@ def test_a_callers_mistake_is_listed_but_a_changed_interface_fails(project, comm
     release(project, both("dtype: $dtype, shape: [n]", "matrix: {dtype: [f32, f16]}"))
     x, elsewhere = tensor(4), FakeTensor("float32", (4,), (1,), device=(2, 0))
     assert served(project, x, x)
-    others = tensor(5), tensor(4, dtype="float16"), tensor(4, strides=(2,)), elsewhere, 1.0
+    others = tensor(5), tensor(4, strides=(2,)), elsewhere, 1.0
     assert not any(served(project, *call) for call in [[x], *([x, other] for other in others)])
     assert not served(project, x, x, colour="red")
     status, found = command("cover")
-    assert (status, len(found["mistakes"]), found["lines"]) == (0, 7, {})
+    assert (status, len(found["mistakes"]), found["lines"]) == (0, 6, {})
     assert command("cover", "--strict")[0] == 1
     assert {(miss["mistake"], miss["lines"]) for miss in command("misses")[1]["misses"]} == {
         (True, "")
@@ -271,6 +271,16 @@ def test_a_callers_mistake_is_listed_but_a_changed_interface_fails(project, comm
     release(project, both(FLAT, "  step: int32"))
     status, found = command("cover")
     assert status == 1 and [gap["served_before"] for gap in found["gaps"]] == [True]
+
+
+def test_a_miss_that_needs_more_than_new_lines_still_fails_the_gate(project, command):
+    release(project, both("dtype: $dtype, shape: [n]", "matrix: {dtype: [f32, f16]}"))
+    assert not served(project, tensor(4), tensor(4, dtype="float16"))
+    assert not served(project, tensor(4, 4), tensor(4, 4))
+    status, found = command("cover")
+    assert (status, found["lines"]) == (1, {})
+    first, second = sorted(gap["advice"] for gap in found["gaps"])
+    assert "stop x.dtype and y.dtype from sharing $dtype" in first and "x.shape" in second
 
 
 def test_a_gate_does_not_pass_on_what_it_could_not_see(project, command, connection, monkeypatch):

@@ -80,6 +80,21 @@ def test_short_processes_report_exactly_their_stats_at_exit_and_no_data(serve, u
     assert reader.running() == []
 
 
+def test_threads_that_launch_while_reports_go_out_lose_no_count_and_no_call(serve, url, connection):
+    code = """
+        from concurrent.futures import ThreadPoolExecutor
+        arrays = [np.zeros(size, np.float32) for size in range(1, 61)]
+        shift = kernels["shift"]
+        with ThreadPoolExecutor(8) as pool:
+            list(pool.map(lambda _: [shift(x, x) for x in arrays * 100], range(8)))
+        assert aot.metrics.flush(60)
+    """
+    serve(code, f"{url}&interval=0.01")
+    reader = Reader(connection)
+    ((calls, whole),) = reader.calls(reader.patterns("hits"))
+    assert (reader.totals().counts.launches, len(calls), whole) == (48000, 60, True)
+
+
 def test_without_the_setting_nothing_of_it_is_imported(built):
     code = """
         import sys, aot
