@@ -39,7 +39,7 @@ def convert(values: Any, dtype: str, shape: tuple[int, ...], what: str) -> Array
         raise CheckError(f"{what} has the shape {list(array.shape)}, and args has {list(shape)}.")
     target = storage_dtype(dtype)
     with np.errstate(all="ignore"):
-        converted = array.astype(target, copy=False)
+        converted = array.astype(target, "C")
         if target.kind in "iub" and array.dtype.kind not in "iub" and (converted != array).any():
             raise CheckError(f"{what} has values that {dtype} cannot hold. Convert it yourself.")
     return converted

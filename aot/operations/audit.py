@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 
 from aot.digests import digest
 from aot.errors import IntegrityError
+from aot.measure.results import results_prefix
 from aot.operations.contents import Contents
 from aot.provenance import differences
 from aot.recipe import Recipe, source_key
@@ -35,6 +36,9 @@ def audit(store: Store, ref: str, *, rebuild: bool = False) -> Audit:
             report.problems.append(str(error))
 
     report.files = 1 + len(store.each(check, contents.blobs()))
+    for entry in store.scan(results_prefix(report.release)) if store.can_list else ():
+        if sealed.read_cached(store, entry.key) is None:
+            report.problems.append(f"the result {entry.key} is unreadable. Verify or tune again.")
     report.problems = sorted(set(report.problems))
     if rebuild and not report.problems:
         with tempfile.TemporaryDirectory(prefix="aot-audit-") as folder:

@@ -10,7 +10,7 @@ SCHEMA = _HERE.parent / "manifest" / "schema.json"
 _FILES = {
     "scale.yaml": _HERE / "starter" / "scale.yaml",
     "kernels/scale.py": _HERE / "starter" / "kernels" / "scale.py",
-    "references.py": _HERE / "starter" / "references.py",
+    "kernels/scale_reference.py": _HERE / "starter" / "kernels" / "scale_reference.py",
     "manifest.schema.json": SCHEMA,
 }
 

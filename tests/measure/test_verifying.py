@@ -128,6 +128,11 @@ def test_an_exported_release_verifies_alone_with_no_compiler_credentials_or_metr
     report = project.json("verify", "--strict", **secrets)
     assert (report["verified"], report["cached"]) == (1, 0)
 
+    (result,) = project.store.glob("releases/*/results/*/verify/*")
+    damage(result)
+    assert "is unreadable" in cli(project, "audit")["problems"][0]
+    assert cli(project, "verify")["cached"] == 1
+    assert cli(project, "audit")["status"] == 0
     (source,) = (
         p for p in project.store.glob("releases/*/sources/*") if b"TWO *" in p.read_bytes()
     )

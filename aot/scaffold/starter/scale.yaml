@@ -9,4 +9,4 @@ args:                          # kernels["scale"](x, y, factor)
   x: {dtype: $dtype, shape: [n]}
   y: {dtype: $dtype, shape: [n], out: true}
   factor: float32
-reference: references.py:scale # what `aot verify` compares with
+reference: kernels/scale_reference.py:scale    # what `aot verify` compares with
