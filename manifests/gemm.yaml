@@ -19,9 +19,7 @@ tune:
     - {m: 128, n: 128, k: 64}
     - {m: 64, n: 128, k: 64}
     - {m: 64, n: 64, k: 64}
-  stages: [4, 6]
-exclude:
-  - {tile: {m: 128, n: 256, k: 64}, stages: 6}    # too much shared memory
+  stages: [4, 6]    # six of the largest tile do not fit, so tuning leaves that pair out
 args:
   a: {dtype: $dtype, shape: [l, m, k], layout: $layout.a}
   b: {dtype: $dtype, shape: [l, k, n], layout: $layout.b}

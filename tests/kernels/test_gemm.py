@@ -48,7 +48,7 @@ def write(folder, name, changes):
     text = yaml.safe_load(EXAMPLE.read_text())
     text["matrix"] = {"dtype": "bfloat16", "layout": {"tn": text["matrix"]["layout"]["tn"]}}
     text["matrix"]["size"] = {"large": True}
-    del text["reference"], text["samples"], text["exclude"]
+    del text["reference"], text["samples"]
     for key, value in {"kernel": name, **changes}.items():
         *parents, last = key.split(".")
         node = text

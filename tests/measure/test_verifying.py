@@ -1,8 +1,15 @@
 """`aot verify` and `aot build --verify` on host kernels with planted faults."""
 
+import functools
+import itertools
 import os
 import shutil
 import subprocess
+import tempfile
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import pytest
@@ -12,6 +19,8 @@ from projects import ROOT, Project, counts, damage, python, wait_for
 import aot
 from aot.measure import bench, local
 from aot.measure.devices import Device
+from aot.measure.jobs import Settings
+from aot.measure.verify import verify
 from aot.records import read_record
 from aot.store import open_store, tags
 
@@ -238,3 +247,36 @@ def test_killing_the_command_ends_a_kernel_that_hangs(project):
             return True
 
     wait_for(ended)
+
+
+def test_two_users_of_one_device_take_turns(project, monkeypatch):
+    plant(project, "none")
+    log = project.root / "log"
+    note = f"open({str(log)!r}, 'a').write(f'{{os.getpid()}} ')"
+    code = f"import os, time\ndef double(x):\n    {note}\n    time.sleep(0.1)\n    return 2 * x\n"
+    project.write("references.py", code)
+    release, store = project.build().release, open_store(project.store)
+    monkeypatch.setattr(tempfile, "tempdir", str(project.root))
+
+    def run(seed):
+        with closing(local.LocalLab(store, [Device("shared", 0, uuid="0123")])) as lab:
+            return verify(store, release, lab, Settings(seed)).summary["verified"]
+
+    with ThreadPoolExecutor(2) as threads:
+        assert list(threads.map(run, (0, 1))) == [1, 1]
+    assert len(list(itertools.groupby(log.read_text().split()))) == 2
+
+
+def test_a_store_that_cannot_be_written_is_verified_with_a_warning(project, cli):
+    plant(project, "none").build()
+    handler = functools.partial(SimpleHTTPRequestHandler, directory=project.store)
+    with ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        project.store = f"http://127.0.0.1:{server.server_port}"
+        try:
+            report, shown = cli(project, "verify"), cli(project, "show", text=True)
+        finally:
+            server.shutdown()
+    assert (report["status"], report["verified"]) == (0, 1)
+    assert "the results were not recorded" in report["warnings"][0]
+    assert "unverified: this store lists no results" in shown["text"]
