@@ -17,8 +17,8 @@ from aot.compiler.packages import OWN_FOLDER, search_path
 from aot.measure.devices import Device
 from aot.measure.results import FAILED, UNVERIFIED, Verdict
 
-# For all but launches: starting, references and comparing.
-_PATIENCE_SECONDS = 600
+# Starting, references and comparing get this many times a launch's limit, and at least a minute.
+_PATIENCE, _LEAST_SECONDS = 20, 60
 _MAX_LOG = 600
 # No credentials, and no AOT_METRICS_URL: these launches are not production's.
 _INHERITED = (
@@ -64,7 +64,8 @@ class Process:
         with suppress(OSError, ValueError):
             self._process.stdin.write(json.dumps(request).encode() + b"\n")
             self._process.stdin.flush()
-        doing, limit = "", max(_PATIENCE_SECONDS, timeout)
+        patience = max(_PATIENCE * timeout, _LEAST_SECONDS)
+        doing, limit = "", patience
         try:
             while message := self._read(time.monotonic() + limit):
                 if result := message.get("result"):
@@ -72,7 +73,7 @@ class Process:
                         self.close()
                     return dict(result)
                 doing = message["doing"]
-                limit = timeout * message.get("launches", 0) or max(_PATIENCE_SECONDS, timeout)
+                limit = timeout * message.get("launches", 0) or patience
             with suppress(subprocess.TimeoutExpired):
                 self._process.wait(10)
             self.close()
