@@ -43,6 +43,7 @@ typedef struct {
   bool unusual; /* acceptable, but not in the exact form that the compiled code expects */
   bool empty;   /* some tensor has no elements */
   bool writes;  /* some output has elements */
+  uint64_t hash; /* of all that the variant leaves open and that could decide another's choice */
 } Findings;
 
 static const DLTensor* tensor_of(const TVMFFIAny* arg) {
@@ -146,6 +147,26 @@ static int64_t stride_of(const DLTensor* tensor, int32_t axis) {
   return stride;
 }
 
+/* Hashing while checking costs far less than a second pass over the arguments would. */
+static void note(Findings* found, uint64_t value) {
+  found->hash = (found->hash + value) * 0x9E3779B97F4A7C15u;
+}
+
+static int64_t alignment_of(const Arg* arg, uint64_t address) {
+  address |= arg->align > SEEN_ALIGN ? arg->align : SEEN_ALIGN;
+  return address & -address;
+}
+
+/* In place of a scalar's value: 0 for a real number, 64 for a boolean, and for an integer as many
+ * bits as tell which types hold it, negated if it is negative. */
+static int64_t range_of(const TVMFFIAny* scalar) {
+  if (scalar->type_index != kTVMFFIInt) return scalar->type_index == kTVMFFIBool ? 64 : 0;
+  int bits = 63 - __builtin_clrsbll(scalar->v_int64);
+  bits = bits <= 1 ? 1 : bits <= 7 ? 7 : bits == 8 || bits == 16 || bits == 32 ? bits
+       : bits <= 15 ? 15 : bits <= 31 ? 31 : 63;
+  return scalar->v_int64 < 0 ? -bits : bits;
+}
+
 static bool accepts_tensor(const Arg* arg, const DLTensor* tensor, int64_t* sizes, Findings* found) {
   if (!tensor || tensor->ndim != arg->rank) return false;
   if (dtype_bits(tensor->dtype) != dtype_bits(arg->dtype)) return false;
@@ -156,6 +177,7 @@ static bool accepts_tensor(const Arg* arg, const DLTensor* tensor, int64_t* size
     if (dims[i].kind == NAMED_FIRST) {
       if (size < 0 || size > arg->max) return false;
       sizes[dims[i].value] = size;
+      note(found, size);
     } else if (size != (dims[i].kind == FIXED ? dims[i].value : sizes[dims[i].value])) {
       return false;
     }
@@ -165,7 +187,10 @@ static bool accepts_tensor(const Arg* arg, const DLTensor* tensor, int64_t* size
     found->empty = found->unusual = true;
     return true;
   }
-  if (((uintptr_t)tensor->data + tensor->byte_offset) & (arg->align - 1)) return false;
+  uint64_t address = (uintptr_t)tensor->data + tensor->byte_offset;
+  if (address & (arg->align - 1)) return false;
+  note(found, alignment_of(arg, address));
+  for (int32_t i = 0; arg->kind == STRIDED && i < arg->rank; i++) note(found, stride_of(tensor, i));
   uint64_t expected = 1;
   for (int32_t r = 0; r < (arg->kind == DENSE ? arg->rank : 1); r++) {
     int32_t axis = dims[r].axis;
@@ -184,6 +209,7 @@ static bool accepts_tensor(const Arg* arg, const DLTensor* tensor, int64_t* size
 
 static bool accepts_scalar(const Arg* arg, const TVMFFIAny* value, Findings* found) {
   int32_t type = value->type_index;
+  note(found, range_of(value));
   if (arg->kind == REAL) {
     found->unusual |= type == kTVMFFIInt;
     return type == kTVMFFIFloat || type == kTVMFFIInt;
@@ -251,42 +277,17 @@ static int32_t choose(const Binding* binding, const TVMFFIAny* args, int32_t cou
 
 /* ---- Recording ---- */
 
-/* In place of a scalar's value: 0 for a real number, 64 for a boolean, and for an integer as many
- * bits as tell which types hold it, negated if it is negative. */
-static inline int64_t range_of(const TVMFFIAny* scalar) {
-  if (scalar->type_index != kTVMFFIInt) return scalar->type_index == kTVMFFIBool ? 64 : 0;
-  int bits = 63 - __builtin_clrsbll(scalar->v_int64);
-  bits = bits <= 1 ? 1 : bits <= 7 ? 7 : bits == 8 || bits == 16 || bits == 32 ? bits
-       : bits <= 15 ? 15 : bits <= 31 ? 31 : 63;
-  return scalar->v_int64 < 0 ? -bits : bits;
-}
-
-/* All that could decide another release's choice and that the variant leaves open: sizes, free
- * strides, alignments and the ranges of integers. Returns their hash, and lists them in `words`
- * unless that is NULL. Inlined, so that a repeated call pays for the hash alone. */
-__attribute__((always_inline)) static inline uint64_t summarise(
-    const Variant* variant, const TVMFFIAny* args, int32_t count, int64_t* words) {
-#define NOTE(value) (part = part * 0x9E3779B97F4A7C15u + (value), words ? *words++ = (value) : 0)
-  const int32_t* list = &aot_arg_lists[variant->args];
-  uint64_t hash = 0;
+/* List what `note` was told of a call, with its fixed sizes too. */
+static void summarise(const Variant* variant, const TVMFFIAny* args, int32_t count, int64_t* words) {
   for (int32_t i = 0; i < count; i++) {
-    const Arg* arg = &aot_args[list[i]];
-    uint64_t part = 0;
-    if (arg->rank) {
-      const DLTensor* tensor = tensor_of(&args[i]);
-      for (int32_t axis = 0; axis < arg->rank; axis++) NOTE(tensor->shape[axis]);
-      if (__builtin_expect(arg->kind == STRIDED, 0))
-        for (int32_t axis = 0; axis < arg->rank; axis++) NOTE(stride_of(tensor, axis));
-      uint64_t address = (uintptr_t)tensor->data + tensor->byte_offset;
-      address |= arg->align > SEEN_ALIGN ? arg->align : SEEN_ALIGN;
-      NOTE(address & -address);
-    } else {
-      NOTE(range_of(&args[i]));
-    }
-    hash = hash * 0xC2B2AE3D27D4EB4Fu + part;
+    const Arg* arg = &aot_args[aot_arg_lists[variant->args + i]];
+    const DLTensor* tensor = tensor_of(&args[i]);
+    for (int32_t axis = 0; axis < arg->rank; axis++) *words++ = tensor->shape[axis];
+    for (int32_t axis = 0; arg->kind == STRIDED && axis < arg->rank; axis++)
+      *words++ = stride_of(tensor, axis);
+    uint64_t address = arg->rank ? (uintptr_t)tensor->data + tensor->byte_offset : 0;
+    *words++ = arg->rank ? alignment_of(arg, address) : range_of(&args[i]);
   }
-  return hash * 0x9E3779B97F4A7C15u;
-#undef NOTE
 }
 
 /* Put `fresh` in an empty place, or free it if another thread was first. */
@@ -299,7 +300,7 @@ static bool publish(void* place, void* fresh) {
 }
 
 /* False if another thread took the slot first. */
-__attribute__((noinline, cold)) static bool add_call(Seen* seen, uint64_t slot,
+__attribute__((noinline, cold)) static bool add_call(Seen* seen, uint64_t slot, uint64_t hash,
                                                      const Variant* variant, const TVMFFIAny* args,
                                                      int32_t count) {
   /* Counted first, so that the slots never fill and a search always ends. */
@@ -309,19 +310,20 @@ __attribute__((noinline, cold)) static bool add_call(Seen* seen, uint64_t slot,
     length += 2 * aot_args[aot_arg_lists[variant->args + i]].rank + 1;
   int64_t* call = malloc(length * sizeof *call);
   if (!call) return __atomic_store_n(&seen->count, SEEN_CALLS + 1, __ATOMIC_RELAXED), true;
-  call[0] = summarise(variant, args, count, call + 1);
+  call[0] = hash;
+  summarise(variant, args, count, call + 1);
   return publish(&seen->slots[slot], call);
 }
 
-static inline void record(Seen** place, const Variant* variant, const TVMFFIAny* args,
-                          int32_t count) {
+static inline void record(Seen** place, uint64_t hash, const Variant* variant,
+                          const TVMFFIAny* args, int32_t count) {
   if (!__atomic_load_n(place, __ATOMIC_ACQUIRE)) publish(place, calloc(1, sizeof(Seen)));
   Seen* seen = __atomic_load_n(place, __ATOMIC_ACQUIRE);
   if (!seen || __atomic_load_n(&seen->count, __ATOMIC_RELAXED) > SEEN_CALLS) return;
-  uint64_t hash = summarise(variant, args, count, NULL);
   for (uint64_t slot = hash >> 56;;) {
     const int64_t* known = __atomic_load_n(&seen->slots[slot], __ATOMIC_ACQUIRE);
-    if (known ? (uint64_t)known[0] == hash : add_call(seen, slot, variant, args, count)) return;
+    if (known ? (uint64_t)known[0] == hash : add_call(seen, slot, hash, variant, args, count))
+      return;
     if (known) slot = (slot + 1) % SEEN_SLOTS;
   }
 }
@@ -388,7 +390,7 @@ static int dispatch(void* self, const TVMFFIAny* args, int32_t count, TVMFFIAny*
     return forward(binding->stream, args, count, result);
   const Variant* variant = &aot_variants[index];
   /* In this order, so that whoever sees a launch counted also finds its call. */
-  if (binding->seen) record(&binding->seen[index], variant, args, count);
+  if (binding->seen) record(&binding->seen[index], found.hash, variant, args, count);
   if (binding->launches) __atomic_fetch_add(&binding->launches[index], 1, __ATOMIC_RELEASE);
   if (!found.unusual) return variant->launch(NULL, args, count, result);
   /* There is nothing to write, and CUDA refuses an empty grid. */
