@@ -2,10 +2,8 @@
 
 import hashlib
 import json
-import re
 from typing import Any
 
-_DIGEST = re.compile(r"[0-9a-f]{64}")
 _ENCODER = json.JSONEncoder(sort_keys=True, separators=(",", ":"), allow_nan=False)
 
 
@@ -22,4 +20,4 @@ def digest_json(value: Any) -> str:
 
 
 def is_digest(text: object) -> bool:
-    return isinstance(text, str) and _DIGEST.fullmatch(text) is not None
+    return isinstance(text, str) and len(text) == 64 and not text.strip("0123456789abcdef")

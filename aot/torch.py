@@ -18,6 +18,7 @@ from typing import Any
 
 import torch
 
+from aot.errors import NoVariantError
 from aot.runtime.interface import Interface, Output, Parameter, route_of
 from aot.runtime.kernel import Route
 from aot.runtime.locks import lock
@@ -100,8 +101,30 @@ def _define_allocating(interface: Interface) -> Any:
     results = itemgetter(*written)
     run = implement(functools.lru_cache(_REMEMBERED_CALLS)(plan), interface.route.launcher)
     fake = implement(plan, lambda *args: None)
+    if (twin := interface.twin_of_output()) is not None:
+        run = _allocating_like(read[twin], written[0], interface.route.launcher, fake)
     returns = "Tensor" if len(written) == 1 else f"({', '.join(['Tensor'] * len(written))})"
     return _define(interface.identity, taken, returns, run, fake)
+
+
+def _allocating_like(
+    twin: int, position: int, launch: Callable[..., None], explain: Callable[..., Any]
+) -> Callable[..., Any]:
+    """The usual case, in which the output needs no planning. The dispatcher checks the inputs."""
+    empty_like = torch.empty_like
+
+    def run(*args: Any) -> Any:
+        output = empty_like(args[twin])
+        every = [*args]
+        every.insert(position, output)
+        try:
+            launch(*every)
+        except NoVariantError:
+            explain(*args)  # raises if it has a plainer reason, such as a wrong rank
+            raise
+        return output
+
+    return run
 
 
 def _define(

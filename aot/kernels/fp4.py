@@ -8,8 +8,13 @@ from cutlass import Float8E4M3FN, Float8E8M0FNU, Float32, Int64, Uint8, Uint32
 from aot.arch import HOST
 from aot.kernels import chunks
 from aot.kernels.chunks import CHUNK, WIDE
-from aot.kernels.conversions import f32x4_to_e4m3x4, f32x8_to_e2m1x8
-from aot.kernels.minifloat import E2M1, E4M3, decode
+from aot.kernels.conversions import (
+    bf16x2_to_f32x2,
+    e4m3x4_to_bf16x4,
+    f32x4_to_e4m3x4,
+    f32x8_to_e2m1x8,
+)
+from aot.kernels.minifloat import E2M1
 
 _THREADS = 128
 _NAN = 0x7FFFFFFF
@@ -93,5 +98,6 @@ def _e4m3_scale(peak: Uint32, outer: Float32, software: bool) -> tuple[Uint32, F
     """The code nearest to peak / (6 * outer), and the inverse of what it stands for."""
     wanted = peak.bitcast(Float32) / (outer * E2M1.maximum)
     code = f32x4_to_e4m3x4((wanted, 0.0, 0.0, 0.0), software=software)
-    inverse = Float32(1) / (decode(code, E4M3) * outer)
+    value, _ = bf16x2_to_f32x2(e4m3x4_to_bf16x4(code, software=software)[0])
+    inverse = Float32(1) / (value * outer)
     return code, Float32(cutlass.select_(code == 0, Float32(0), inverse))

@@ -24,7 +24,7 @@ class DiskCache:
 
     def __init__(self, folder: str | os.PathLike[str] | None) -> None:
         chosen = folder or os.environ.get("AOT_CACHE_DIR") or cache_home()
-        self._limit = _parse_size(os.environ.get("AOT_CACHE_SIZE") or "4G")
+        self._limit = _parse_size(size) if (size := os.environ.get("AOT_CACHE_SIZE")) else 4 << 30
         # The version of the layout is in the path, so releases of this package can share a cache.
         self.folder = chosen and os.path.join(os.path.abspath(os.path.expanduser(chosen)), "v1")
 

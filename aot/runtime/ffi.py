@@ -1,7 +1,7 @@
 """Importing tvm-ffi without the import of torch that it would otherwise start."""
 
 import sys
-import threading
+from _thread import get_ident
 from collections.abc import Sequence
 from typing import Any
 
@@ -16,10 +16,10 @@ class _NoTorch:
     """Makes torch look absent, to one thread only."""
 
     def __init__(self) -> None:
-        self._thread = threading.get_ident()
+        self._thread = get_ident()
 
     def find_spec(self, name: str, path: Sequence[str] | None, target: object = None) -> None:
-        if name == "torch" and threading.get_ident() == self._thread:
+        if name == "torch" and get_ident() == self._thread:
             raise ModuleNotFoundError("No module named 'torch'", name=name)
 
 

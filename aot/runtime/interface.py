@@ -91,6 +91,17 @@ class Interface:
                     f"{self.route.kernel.manifest}, or use a form that takes the outputs."
                 )
 
+    def twin_of_output(self) -> int | None:
+        """If there is one output, the input tensor that it is like in every variant, if any."""
+        twins = set(range(len(_inputs(self.members[0]))))
+        for member in self.members:
+            output, *more = (tensor for tensor in member.signature.tensors if tensor.out)
+            if more or output.order is None:
+                return None
+            forms = [(tensor.dtype, tensor.shape, tensor.order) for tensor in _inputs(member)]
+            twins = {at for at in twins if forms[at] == (output.dtype, output.shape, output.order)}
+        return min(twins, default=None)
+
     def outputs(self, inputs: Sequence[Given]) -> list[Output]:
         """What a call with these input tensors writes.
 

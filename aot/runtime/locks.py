@@ -1,15 +1,13 @@
 """Named locks that a forked child finds released."""
 
-from __future__ import annotations
-
 import os
-import threading
+from _thread import RLock  # importing `threading` would take a twentieth of a loader's start
 
-_locks: dict[object, threading.RLock] = {}
+_locks: dict[object, RLock] = {}
 
 # A thread that held one in the parent does not exist in the child.
 os.register_at_fork(after_in_child=_locks.clear)
 
 
-def lock(name: object) -> threading.RLock:
-    return _locks.setdefault(name, threading.RLock())
+def lock(name: object) -> RLock:
+    return _locks.setdefault(name, RLock())

@@ -12,7 +12,7 @@ from aot.store import sealed
 from aot.store.base import Store
 
 _NAME = re.compile(r"[A-Za-z0-9_][A-Za-z0-9._+-]{0,127}")
-_DIGEST_PREFIX = re.compile(r"[0-9a-f]{8,63}")
+_DIGEST_PREFIX = r"[0-9a-f]{8,63}"
 _MICROSECOND = 1e-6
 
 
@@ -98,7 +98,7 @@ def resolve(store: Store, ref: str) -> str:
         return release
     if not store.can_list:
         raise NotFoundError(f"{store.url} has no tag {ref!r}. Check the name and the address.")
-    if _DIGEST_PREFIX.fullmatch(ref):
+    if re.fullmatch(_DIGEST_PREFIX, ref):
         keys = (entry.key.split("/") for entry in store.scan("releases/"))
         found = [key[1] for key in keys if key[2:] == ["index.json"] and key[1].startswith(ref)]
         if len(found) == 1:

@@ -36,7 +36,7 @@ def outputs_of(kernels, store_with):
 
     def outputs_of(kernel, **labels):
         built = read_recipes(store, kernels.digest, index.kernels[kernel].libraries["sm_90a"])
-        variant = next(recipe.variant for own, recipe, _ in built if own == labels)
+        variant = next(one.recipe.variant for one in built if one.labels == labels)
         texts = dict(variant.values["expr"]["map"])
         return [(t.name, t.dtype, texts[t.name]) for t in variant.signature.tensors if t.out]
 
