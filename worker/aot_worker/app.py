@@ -48,19 +48,10 @@ def serve(worker: Worker, url: str, visibility_timeout: float) -> int:
     def ready(**_: Any) -> None:
         worker.listening = True
         worker.beat()
-        compiling = {}
+        facts: dict[str, Any] = {"devices": [one.model for one in worker.measurer.devices]}
         if worker.toolchain:
-            compiling = {"queue": worker.queues[0], "toolchain": str(worker.toolchain)}
-        devices = [device.model for device in worker.measurer.devices]
-        log(
-            "ready",
-            logging.INFO,
-            trace=False,
-            **compiling,
-            slots=worker.slots.count,
-            queues=worker.queues,
-            devices=devices,
-        )
+            facts |= {"queue": worker.queues[0], "toolchain": str(worker.toolchain)}
+        log("ready", queues=worker.queues, slots=worker.slots.count, **facts)
 
     def drain(**_: Any) -> None:
         worker.slots.draining = True
@@ -72,13 +63,12 @@ def serve(worker: Worker, url: str, visibility_timeout: float) -> int:
     signals.setup_logging.connect(lambda **_: None, weak=False)
     logging.getLogger("celery.app.trace").setLevel(logging.ERROR)
 
+    gpus = sum(bool(device.chip) for device in worker.measurer.devices)
     # Threads, because the compiles are already processes, and this way they share fork servers.
     running = app.Worker(
         hostname=worker.name,
         pool_cls="threads",
-        concurrency=len(worker.measurer.devices)
-        - 1
-        + (threads_for(worker.slots.count) if worker.toolchain else 1),
+        concurrency=threads_for(worker.slots.count if worker.toolchain else 1) + gpus,
         queues=worker.queues,
         without_gossip=True,
         without_mingle=True,
