@@ -17,6 +17,8 @@ from aot.kernels.conversions import (
 from aot.kernels.minifloat import E2M1
 
 _THREADS = 128
+# Values that a thread loads before it stores any, so that the memory stays busy.
+_HELD = 64
 _NAN = 0x7FFFFFFF
 
 
@@ -42,10 +44,11 @@ class Quantise:
         count = Int64(x.shape[0]) * (x.shape[1] // self.block)
         if cutlass.const_expr(self.host):
             for index in range(count):
-                self.one_block(x, q, scale, outer, index)
+                self.write(x, q, scale, outer, index, self.read(x, index))
         else:
+            each = _HELD // self.block * _THREADS
             self.kernel(x, q, scale, outer, count).launch(
-                grid=((count - 1) // _THREADS + 1, 1, 1), block=(_THREADS, 1, 1), stream=stream
+                grid=((count - 1) // each + 1, 1, 1), block=(_THREADS, 1, 1), stream=stream
             )
 
     def check(
@@ -65,15 +68,28 @@ class Quantise:
     def kernel(
         self, mX: cute.Tensor, mQ: cute.Tensor, mScale: cute.Tensor, outer: Float32, count: Int64
     ) -> None:
-        index = Int64(cute.arch.block_idx()[0]) * _THREADS + cute.arch.thread_idx()[0]
-        if index < count:
-            self.one_block(mX, mQ, mScale, outer, index)
+        steps = _HELD // self.block
+        first = Int64(cute.arch.block_idx()[0]) * (steps * _THREADS) + cute.arch.thread_idx()[0]
+        indexes = [first + step * _THREADS for step in range(steps)]
+        loaded = [self.read(mX, cutlass.min(index, count - 1)) for index in indexes]
+        for step in cutlass.range_constexpr(steps):
+            index, block = indexes[step], loaded[step]
+            if index < count:
+                self.write(mX, mQ, mScale, outer, index, block)
 
-    def one_block(
-        self, x: cute.Tensor, q: cute.Tensor, scale: cute.Tensor, outer: Float32, index: Int64
-    ) -> None:
+    def read(self, x: cute.Tensor, index: Int64) -> list[cute.TensorSSA]:
         count = self.block // CHUNK
-        loaded = [chunks.load(x, index * count + at) for at in range(count)]
+        return [chunks.load(x, index * count + at) for at in range(count)]
+
+    def write(
+        self,
+        x: cute.Tensor,
+        q: cute.Tensor,
+        scale: cute.Tensor,
+        outer: Float32,
+        index: Int64,
+        loaded: list[cute.TensorSSA],
+    ) -> None:
         groups = [chunks.unpack(words, x.element_type, self.software) for words in loaded]
         peak = chunks.peak(loaded, x.element_type)
         if scale.element_type is Float8E8M0FNU:

@@ -15,7 +15,10 @@ from aot.kernels.rows import Team
 # rows get twice as many. The remainder of a row that is longer still is read twice.
 _HELD = 4
 _SHORT_ROW = CHUNK * _HELD * rows.MOST_LANES
+# With fixed rows up to this long, half as many keep neighbouring threads on neighbouring bytes.
+_TINY_ROW = 128
 _THREADS = 128
+_STEPS = 2  # chunks that a thread dequantises
 # The bits of 2**-100. With a smaller peak, the scale would be subnormal or its inverse infinite.
 _LEAST_PEAK = (127 - 100) << 23
 
@@ -33,7 +36,12 @@ def _check(name: str, wide: cute.Tensor, q: cute.Tensor, scale: cute.Tensor) -> 
 
 def _team(q: cute.Tensor, held: int) -> Team:
     most = CHUNK * held * rows.MOST_LANES
-    return Team.of((cutlass.min(q.shape[1], most) - 1) // (CHUNK * held) + 1)
+    lanes = (cutlass.min(q.shape[1], most) - 1) // (CHUNK * held) + 1
+    return Team.of(lanes, _THREADS if held >= _HELD else rows.MOST_LANES)
+
+
+def _held(length: int) -> int:
+    return _HELD // 2 if length <= _TINY_ROW else _HELD if length <= _SHORT_ROW else 2 * _HELD
 
 
 class Quantise:
@@ -55,7 +63,7 @@ class Quantise:
                 for at in range(start, start + count):
                     self.write(x, q, at, chunks.load(x, at), factor)
         elif cutlass.const_expr(cute.is_static(q.shape[1])):
-            self.launch(x, q, scale, _HELD if q.shape[1] <= _SHORT_ROW else 2 * _HELD, stream)
+            self.launch(x, q, scale, _held(q.shape[1]), stream)
         elif q.shape[1] <= _SHORT_ROW:
             self.launch(x, q, scale, _HELD, stream)
         else:
@@ -138,7 +146,7 @@ class Dequantise:
                     self.write(q, y, at, chunks.load(q, at), scale[row])
         else:
             count = Int32(q.shape[1] // CHUNK)
-            blocks = (Int64(q.shape[0]) * count - 1) // (_HELD * _THREADS) + 1
+            blocks = (Int64(q.shape[0]) * count - 1) // (_STEPS * _THREADS) + 1
             self.kernel(q, scale, y, count, _THREADS // count, _THREADS % count).launch(
                 grid=(blocks, 1, 1), block=(_THREADS, 1, 1), stream=stream
             )
@@ -157,19 +165,19 @@ class Dequantise:
 
         A row has `count` chunks, and a thread's next one is `down` rows and `across` chunks on.
         """
-        first = Int64(cute.arch.block_idx()[0]) * (_HELD * _THREADS) + cute.arch.thread_idx()[0]
+        first = Int64(cute.arch.block_idx()[0]) * (_STEPS * _THREADS) + cute.arch.thread_idx()[0]
         total, row = Int64(mQ.shape[0]) * count, Int64(Uint64(first) // Uint64(count))
         column = Int32(first - row * count)
-        rQ = cute.make_rmem_tensor((chunks.chunk_words(mQ.element_type), _HELD), Uint32)
-        rScale = cute.make_rmem_tensor(_HELD, Float32)
+        rQ = cute.make_rmem_tensor((chunks.chunk_words(mQ.element_type), _STEPS), Uint32)
+        rScale = cute.make_rmem_tensor(_STEPS, Float32)
         # Loads first, so that several are in flight: a store may alias, and holds them back.
-        for step in cutlass.range_constexpr(_HELD):
+        for step in cutlass.range_constexpr(_STEPS):
             if first + step * _THREADS < total:
                 rQ[None, step].store(chunks.load(mQ, first + step * _THREADS))
                 rScale[step] = mScale[row]
             wraps = Int32(column + across >= count)
             row, column = row + (down + wraps), column + across - wraps * count
-        for step in cutlass.range_constexpr(_HELD):
+        for step in cutlass.range_constexpr(_STEPS):
             if first + step * _THREADS < total:
                 self.write(mQ, mY, first + step * _THREADS, rQ[None, step].load(), rScale[step])
 

@@ -8,7 +8,7 @@ from cutlass import Int32, Int64, Uint32, select_
 from cutlass.memory import SmemAllocator
 
 _WARP = 32
-_LEAST_LANES, _LEAST_THREADS = 4, 128
+_LEAST_LANES = 4
 # A block waits for its reduction, so a multiprocessor needs room for a second one.
 MOST_LANES = 512
 
@@ -20,16 +20,17 @@ class Team(NamedTuple):
     teams: Int32
 
     @classmethod
-    def of(cls, wanted: Int32 | int) -> "Team":
+    def of(cls, wanted: Int32 | int, threads: int) -> "Team":
         """At least `wanted` lanes, up to MOST_LANES: a power of two, or whole warps.
 
-        For a fixed `wanted` the result is constant, and the compiler folds all that follows.
+        A block gets as many teams as `threads` hold. For a fixed `wanted` the result is constant,
+        and the compiler folds all that follows.
         """
         wanted = Int32(wanted)
         lanes = cutlass.min((wanted + (_WARP - 1)) // _WARP * _WARP, Int32(MOST_LANES))
         for power in (16, 8, _LEAST_LANES):
             lanes = Int32(select_(wanted <= power, Int32(power), lanes))
-        return cls(lanes, cutlass.max(_LEAST_THREADS // lanes, Int32(1)))
+        return cls(lanes, cutlass.max(threads // lanes, Int32(1)))
 
     def shape(self, rows: Int32) -> dict[str, tuple[Int32 | int, ...]]:
         """The `grid` and `block` of a launch."""
