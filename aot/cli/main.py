@@ -7,7 +7,6 @@ import signal
 import sys
 from collections.abc import Sequence
 from importlib import import_module
-from importlib.util import find_spec
 from types import ModuleType
 from typing import Any, NoReturn
 
@@ -19,9 +18,7 @@ _NAMES = (
     *("init", "check", "build", "verify", "tune", "show", "diff", "tag", "rollback", "fetch"),
     *("export", "misses", "cover", "dashboard", "audit", "gc", "doctor", "schema"),
 )
-COMMANDS: dict[str, ModuleType] = {
-    name: import_module(f"aot.cli.{name}") for name in _NAMES if find_spec(f"aot.cli.{name}")
-}
+COMMANDS: dict[str, ModuleType] = {name: import_module(f"aot.cli.{name}") for name in _NAMES}
 # The modules that each extra brings.
 _EXTRAS = {
     **dict.fromkeys(("yaml", "tqdm", "packaging"), "build"),

@@ -2,6 +2,7 @@
 
 import json
 import os
+import sys
 import tempfile
 import time
 from collections import defaultdict
@@ -84,7 +85,8 @@ def scaling(machine: Machine) -> Samples:
     found: Samples = defaultdict(list)
     sides = {"16 cores": machine.cores[:16], "one core": machine.cores[:1]}
     for _ in range(machine.build_rounds):
-        for name in sides.keys() - machine.without:
+        for name in ("16 cores", "16 cores", "one core"):
+            print(f"  building on {name}", file=sys.stderr, flush=True)
             with tempfile.TemporaryDirectory(dir=machine.folder) as temporary:
                 write_workload(Path(temporary), VARIANTS)
                 found[name].append(_build(machine, Path(temporary), sides[name], VARIANTS))
