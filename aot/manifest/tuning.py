@@ -72,12 +72,13 @@ def read_winners(path: Path, problems: Problems) -> dict[Place, Winner]:
 
 
 def _sections(data: bytes, problems: Problems) -> dict[str, Node]:
-    text = document.decode(data)
-    if conflict := re.search(r"^<{7} ", text, re.M):
-        line = text.count("\n", 0, conflict.start()) + 1
-        raise Invalid(line, "", "a merge conflict. Resolve it, or delete the file and tune again.")
-    if not re.search(r"^\s*[^#\s]", text, re.M):
-        return {}
+    lines = document.decode(data).splitlines()
+    for number, line in enumerate(lines, 1):
+        if line.startswith("<<<<<<< "):
+            message = "a merge conflict. Resolve it, or delete the file and tune again."
+            raise Invalid(number, "", message)
+    if all(line.strip()[:1] in ("", "#") for line in lines):
+        raise Invalid(1, "", "the file is empty. Restore it, or delete it and tune again.")
     keys = document.parse(data, problems).mapping("", "a mapping with the keys format and winners")
     version = keys.get("format")
     if version is None or type(version.value) is not int:

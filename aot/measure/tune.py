@@ -14,6 +14,7 @@ from aot.errors import AotError, BuildError, NotFoundError, UsageError
 from aot.labels import Label
 from aot.manifest import Manifest, load
 from aot.manifest.tuning import Place, place_of
+from aot.measure.check import TUNE_PREFIX
 from aot.measure.jobs import Lab, Settings
 from aot.measure.labs import open_lab
 from aot.measure.races import combination_of, run_races, variant_of
@@ -131,6 +132,7 @@ def _measurable(manifests: list[Manifest], lab: Lab) -> list[Manifest]:
 
 def _build(manifests: list[Manifest], options: Options, report: Tuning) -> Uncompiled:
     """A combination that does not compile only loses, so the rest are published without it."""
+    _check_tag(options)
     uncompiled: Uncompiled = {}
     try:
         result = build_manifests(manifests, options)
@@ -153,6 +155,18 @@ def _build(manifests: list[Manifest], options: Options, report: Tuning) -> Uncom
     report.release = result.release
     report.warnings += result.warnings
     return uncompiled
+
+
+def _check_tag(options: Options) -> None:
+    """Candidates are unverified and need selectors, so they must not take a tag that serves."""
+    store = open_store(options.store, create=True)
+    if release := tags.current(store, options.tag):
+        kernels = releases.read_index(store, release).kernels.values()
+        if not any(axis.startswith(TUNE_PREFIX) for kernel in kernels for axis in kernel.axes):
+            raise UsageError(
+                f"the tag {options.tag!r} names an ordinary release, and candidates would take "
+                "its place. Give them another with --tag."
+            )
 
 
 def _add_missing(

@@ -100,8 +100,9 @@ def test_a_combination_that_cannot_be_built_is_no_candidate_and_no_winner(tunabl
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
-def test_a_tuning_file_may_be_saved_on_windows(tunable, encoding):
-    (tunable.folder / "shift.tuning").write_text(f"# mine\n{ENTRY}", encoding, newline="\r\n")
+@pytest.mark.parametrize("newline", ["\r\n", "\r"])
+def test_a_tuning_file_may_have_any_encoding_and_line_ends(tunable, encoding, newline):
+    (tunable.folder / "shift.tuning").write_text(f"# mine\n{ENTRY}", encoding, newline=newline)
     assert steps(read(tunable)) == [2, 1]
 
 
@@ -110,6 +111,7 @@ def test_a_tuning_file_may_be_saved_on_windows(tunable, encoding):
     [
         ("format: 1", "format: 2", ":1: format: this is 2, and this cute-aot reads up to 1"),
         ("format: 1\n", "", "write `format: 1`"),
+        (ENTRY, "# cut short\n", "the file is empty. Restore it"),
         ("use:", "uses:", ":5: winners.host.uses: unknown key 'uses'. Did you mean 'use'?"),
         ("host", "hopper", "'hopper' is no architecture"),
         ("  host", "<<<<<<< HEAD\n  host", ":3: a merge conflict"),

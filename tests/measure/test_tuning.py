@@ -54,6 +54,13 @@ def test_a_build_has_only_the_winner_and_compiles_nothing_more(project, cli):
     assert project.build().release == result.release
 
 
+def test_candidates_never_take_the_tag_of_an_ordinary_release(project, cli):
+    release = project.build().release
+    report = cli(project, "tune", project.folder, "--tag", "latest")
+    assert (report["status"], "names an ordinary release" in report["error"]) == (2, True)
+    assert project.open().digest == release
+
+
 def test_a_stale_winner_warns_and_an_unlisted_one_is_not_used(project, cli):
     project.append("references.py", "# no matter\n")
     for name in ("double.tuning", "double.yaml"):
