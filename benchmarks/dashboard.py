@@ -1,6 +1,6 @@
 """Time the dashboard's pages with 1,000 reporters and 10,000 builds, against a tenth of each.
 
-python benchmarks/dashboard.py [--s3]
+python benchmarks/dashboard.py [--s3] [--misses N]
 
 Both dashboards are real processes, asked in turn over HTTP. Before each request every size gets a
 new report, and before every tenth a new build, so no answer can be the one before it.
@@ -43,26 +43,27 @@ args:
   y: {dtype: float32, shape: [$size], out: true}
 """
 LOADER = """
-import numpy as np, aot, aot.metrics
+import sys, numpy as np, aot, aot.metrics
 double = aot.open()["double"]
-for size in range(64, 85):
+for size in range(64, 65 + int(sys.argv[1])):
     try:
         double(np.ones(size, np.float32), np.ones(size, np.float32))
     except aot.NoVariantError:
         assert size != 64
-aot.metrics.flush(30)
+    aot.metrics.flush(30)
 """
 ROUNDS = 200
 PAGES = ("/", "/?window=30d", "/builds", "/releases/latest", "/misses", "/metrics")
 
 
-def real_activity(store: str, redis: Redis) -> list[Activity]:
-    """What a real loader reports of one launch and of twenty kinds of miss."""
+def real_activity(store: str, redis: Redis, kinds: int) -> list[Activity]:
+    """What a real loader reports of one launch and of each kind of miss."""
     url, cache = f"{redis.url}?project=sample", str(redis.log.parent / "cache")
     env = {**os.environ, "AOT_METRICS_URL": url, "AOT_STORE": store, "AOT_CACHE_DIR": cache}
-    subprocess.run([sys.executable, "-c", LOADER], env=env, check=True)
+    subprocess.run([sys.executable, "-c", LOADER, str(kinds)], env=env, check=True)
     reader = Reader(connect(url))
     seen = [*reader.patterns("hits"), *reader.patterns("misses")]
+    assert len(seen) == 1 + kinds
     calls = reader.calls(seen)
     return [Activity(one.pattern, 1, found) for one, (found, _) in zip(seen, calls, strict=True)]
 
@@ -95,7 +96,7 @@ class Site:
             self.sequence,
             {"double": Counts(100, 1, 3, 1)},
             Latency().plus(random.uniform(0.005, 0.05)),
-            [replace(hit, count=100), random.choice(misses)],
+            [replace(hit, count=100), misses[reporter % len(misses)]],
             [Deployment(hit.pattern.release, self.store.url, "latest", (0,))],
             lease=3600,
         )
@@ -151,7 +152,7 @@ def measure(sites: list[Site], activity: list[Activity], path: str, rounds: int)
         compare("/, 95th percentile", *(statistics.quantiles(t, n=20)[-1] for t in times))
 
 
-def main(s3: bool) -> None:
+def main(s3: bool, misses: int) -> None:
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         redis, base = Redis(folder / "redis"), str(folder)
@@ -169,7 +170,7 @@ def main(s3: bool) -> None:
         for site in sites:
             aot.build.build(folder / "double.yaml", store=site.store.url, jobs=1, broker="")
             stack.callback(site.dashboard.stop)
-        activity = real_activity(sites[0].store.url, redis)
+        activity = real_activity(sites[0].store.url, redis, misses)
         for site in sites:
             site.fill(activity)
 
@@ -184,4 +185,5 @@ def main(s3: bool) -> None:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--s3", action="store_true", help="keep the stores in SeaweedFS")
-    main(parser.parse_args().s3)
+    parser.add_argument("--misses", type=int, default=20, help="kinds; 1000 is one a reporter")
+    main(**vars(parser.parse_args()))

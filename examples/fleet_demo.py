@@ -52,6 +52,7 @@ def main(stay: bool, port: int) -> None:
 
         for _ in range(2):
             run("-m", "aot", "build", HERE.parent / "manifests")
+        run("-m", "aot", "verify", "latest")
         for worker in workers:
             print(f"{worker.name} ran {len(worker.events('job ended'))} jobs.")
         print("Loading from S3, with read-only credentials.", flush=True)

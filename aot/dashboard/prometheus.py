@@ -13,7 +13,7 @@ from aot.dashboard.ledger import Sums
 from aot.dashboard.reports.releases import running
 from aot.dashboard.sources import Look
 from aot.metrics.reading import Reader
-from aot.metrics.report import LATENCY_BOUNDS
+from aot.metrics.report import LATENCY_BOUNDS, RETENTION
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 
@@ -67,7 +67,7 @@ def _builds(look: Look) -> Iterator[Metric]:
 def _serving(look: Look) -> Iterator[Metric]:
     totals, kernels = look.metrics(Reader.totals), look.metrics(Reader.kernels)
     releases = running(look)
-    missed = look.metrics(lambda reader: reader.patterns("misses"))
+    missed = look.misses(RETENTION)
     if totals is None or kernels is None or releases is None or missed is None:
         return
     counts = totals.counts
@@ -76,7 +76,7 @@ def _serving(look: Look) -> Iterator[Metric]:
     yield Counter("aot_disk_cache_hits", "Libraries loaded from a disk cache.", counts.cache_hits)
     yield Counter("aot_downloads", "Libraries fetched from the store.", counts.downloads)
     yield Counter("aot_dropped_records", "Records that a bound turned away.", totals.dropped)
-    yield Gauge("aot_miss_patterns", "Distinct kinds of miss in the last 30 days.", len(missed))
+    yield Gauge("aot_miss_kinds", "Distinct kinds of miss in the last 30 days.", len(missed))
     bounds = [*map(str, LATENCY_BOUNDS), "+Inf"]
     buckets = list(zip(bounds, accumulate(totals.latency.counts), strict=True))
     text = "How long a library took to fetch."

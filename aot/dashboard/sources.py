@@ -10,10 +10,12 @@ from aot.dashboard.catalogue import Catalogue
 from aot.dashboard.history import History, read_move
 from aot.dashboard.ledger import Ledger, Tally
 from aot.dashboard.mirror import Mirror
+from aot.dashboard.rankings import Rankings
 from aot.dashboard.workers import Fleet, read_fleet
 from aot.errors import AotError
 from aot.fleet.broker import Broker
 from aot.metrics.connection import Address, Connection
+from aot.metrics.ranking import Miss
 from aot.metrics.reading import Reader
 from aot.redaction import redact
 from aot.store import Store
@@ -54,6 +56,7 @@ class _Service:
 class Sources:
     def __init__(self, store: Store, broker: str | None, metrics: str | None) -> None:
         self.store, self.catalogue, self.tally = store, Catalogue(store), Tally()
+        self.rankings = Rankings()
         self.connection = Connection(Address.parse(metrics), _TIMEOUT_SECONDS) if metrics else None
         self.broker = Broker(broker) if broker else None
         if self.broker:
@@ -95,9 +98,20 @@ class Look:
     def metrics(self, question: Callable[[Reader], T]) -> T | None:
         if (reader := self._reader) is None:
             return None
-        answer = self.sources.metrics_service.ask(lambda: question(reader), self.health["metrics"])
-        self.health["metrics"].skipped = reader.malformed
+        health, before = self.health["metrics"], reader.malformed
+        answer = self.sources.metrics_service.ask(lambda: question(reader), health)
+        health.skipped += reader.malformed - before
         return answer
+
+    def misses(self, seconds: int) -> list[Miss] | None:
+        # With the store away there are no suggestions, but the counts still show.
+        store, rankings = self.sources.store, self.sources.rankings
+        usable = None if self.health["store"].problem and store.can_list else store
+        ranking = self.metrics(lambda reader: rankings.get(reader.connection, usable, seconds))
+        if ranking is None:
+            return None
+        self.health["metrics"].skipped += ranking.malformed
+        return ranking.misses
 
     def fleet(self) -> Fleet | None:
         if (broker := self.sources.broker) is None:

@@ -48,7 +48,7 @@ items:
                 - configMapRef: {name: aot}
                 - secretRef: {name: aot}
               env:
-                - {name: AOT_BROKER, value: "redis://:$(REDIS_PASSWORD)@aot-redis:6379/0"}
+                - &broker {name: AOT_BROKER, value: "redis://:$(REDIS_PASSWORD)@aot-redis:6379/0"}
               resources:
                 requests: {cpu: "8", memory: 8Gi}
                 limits: {memory: 24Gi}
@@ -91,6 +91,32 @@ items:
           containers:
             - <<: *worker
               args: [--jobs, "4"]
+              env:
+                - *broker
+                - {name: CUDA_VISIBLE_DEVICES, value: ""}
               resources:
                 requests: {cpu: 500m, memory: 4Gi}
                 limits: {cpu: "4", memory: 16Gi}
+
+  # Verifies and tunes. Each pod holds a GPU, so that nothing disturbs its timings. Set `replicas`.
+  - apiVersion: apps/v1
+    kind: Deployment
+    metadata:
+      name: aot-worker-measure
+    spec:
+      replicas: 0
+      selector:
+        matchLabels: {app: aot-worker, pool: measure}
+      template:
+        metadata:
+          labels: {app: aot-worker, pool: measure, aot-broker-access: "true"}
+        spec:
+          <<: *pod
+          tolerations:
+            - {key: nvidia.com/gpu, operator: Exists, effect: NoSchedule}
+          containers:
+            - <<: *worker
+              args: [--measure-only]
+              resources:
+                requests: {cpu: "2", memory: 8Gi}
+                limits: {memory: 32Gi, nvidia.com/gpu: 1}

@@ -4,7 +4,7 @@ import shutil
 import signal
 
 import pytest
-from dashboards import plant, rows, serving, shown
+from dashboards import NARROW, plant, rows, serving, shown
 from projects import ROOT, wait_for
 
 from aot.build.result import Compile
@@ -104,6 +104,23 @@ def test_long_lists_come_in_pages_whose_addresses_can_be_shared(board, page):
     page.goto(f"{board.url}/releases")
     page.locator("#current").get_by_role("link", name="Next").click()
     assert (len(rows(page, "#current")), len(rows(page, "#moves"))) == (21, 25)
+
+
+def test_long_names_do_not_make_a_page_wider_than_a_phone(board, page):
+    long = "w" * 120
+    compiles = [Compile(long, "host", {long: n}, [long], 9, n and long, long) for n in (None, 1)]
+    plant(board.store, "long", "failed", compiles=compiles, tag=long)
+    plant(board.store, "live", "running", tag=long)
+    page.set_viewport_size(NARROW)
+    try:
+        board.when("/builds", lambda answer: answer["builds"]["total"] == 49)
+        for path in ("/", f"/builds?tag={long}", "/builds/long"):
+            page.goto(board.url + path)
+            assert long in page.inner_text("main")
+            assert page.evaluate("document.documentElement.scrollWidth") == NARROW["width"], path
+    finally:
+        for name in ("long", "live"):
+            board.store.delete(f"builds/{name}.json")
 
 
 def test_the_keyboard_reaches_a_build_and_an_update_does_not_take_its_place(board, page):

@@ -320,6 +320,18 @@ def test_malformed_records_in_redis_are_skipped_and_counted(fleet, page):
     assert fleet.board.samples()["aot_skipped_records metrics"] == 2
 
 
+def test_a_build_that_verifying_stopped_leads_to_the_variants_that_failed(fleet, page):
+    fleet.write("references.py", "def shift(x):\n    return 2 * x + 1\n")
+    fleet.append("shift.yaml", "reference: references.py:shift\n")
+    report = fleet.result(fleet.submit("--verify"), status=1)
+    page.goto(f"{fleet.board.url}/builds/{report['id']}")
+    assert shown(page, "#verification") == "Verifying found 1 verified 2 failed"
+    assert "2 of 3 variants did not pass" in shown(page, "#logs")
+    page.get_by_role("link", name="1 verified").click()
+    (row,) = rows(page, "#variants")
+    assert re.search(r"note=a .* verified on CPU .* [\d.]+ [µm]s", row)
+
+
 def test_an_open_page_follows_a_build_and_a_killed_build_is_lost(fleet, page):
     fleet.write("shift.yaml", MANIFEST)
     fleet.stage(3, hold=[2])

@@ -20,6 +20,9 @@ from aot.dashboard import mirror
 from aot.dashboard.app import create_app
 from aot.dashboard.sources import Look, Sources
 from aot.errors import StoreError
+from aot.metrics.calls import Pattern
+from aot.metrics.connection import connect
+from aot.metrics.report import Activity, Report, write
 from aot.store import open_store
 
 PAGES = ["/", "/builds", "/releases", "/misses", "/metrics"]
@@ -251,6 +254,30 @@ def test_a_redis_that_refuses_hangs_or_is_down_costs_only_its_own_panels(
             assert server.password not in page.text
         assert client.get("/api/builds").json["builds"]["total"] == 1
         assert client.get("/api/releases/prod").json["totals"]["unlaunched"] is None
+    finally:
+        server.stop()
+
+
+def test_a_long_ranking_of_misses_comes_in_pages_and_keeps_up(store, tmp_path, client_of):
+    server = Redis(tmp_path / "redis")
+    server.start()
+    try:
+        connection, client = connect(server.url), client_of(store, None, server.url)
+
+        def report(sequence, counts):
+            # Of a release that the store lacks, so with no suggestion.
+            misses = [Activity(Pattern("0" * 64, f"k{n}", None, {}), count) for n, count in counts]
+            write(connection, Report("process", sequence, activity=misses))
+
+        def kernels(query):
+            return [m["kernel"] for m in client.get(f"/api/misses?{query}").json["misses"]["rows"]]
+
+        report(1, [(n, 100 - n) for n in range(60)])
+        assert kernels("page=3") == [f"k{n}" for n in range(50, 60)]
+        assert kernels("kernel=k7") == ["k7"]
+        assert "Its release cannot be read" in client.get("/misses").text
+        report(2, [(59, 1000)])
+        wait_for(lambda: kernels("page=1")[0] == "k59", seconds=25)
     finally:
         server.stop()
 

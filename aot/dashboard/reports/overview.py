@@ -6,7 +6,6 @@ from itertools import accumulate
 from typing import Any
 
 from aot.dashboard.query import Query
-from aot.dashboard.reports.misses import ranked
 from aot.dashboard.sources import Look
 from aot.metrics.reading import Step
 from aot.metrics.report import LATENCY_BOUNDS, Latency
@@ -54,11 +53,11 @@ class Fetches:
 def overview(look: Look, query: Query) -> dict[str, Any]:
     steps = look.metrics(lambda reader: reader.series(query.span.seconds))
     serving = _serving(steps) if steps else dict.fromkeys(("disk_cache", "dispatch", "fetches"))
-    fleet = look.fleet()
+    misses, fleet = look.misses(query.span.seconds), look.fleet()
     return {
         **_building(look, query),
         **serving,
-        "misses": ranked(look, query, _MISSES),
+        "misses": misses and misses[:_MISSES],
         "latest_builds": look.ledger.builds[:_BUILDS],
         "unserved_queues": fleet and [queue for queue in fleet.queues if not queue.workers],
     }
