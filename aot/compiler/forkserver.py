@@ -61,7 +61,7 @@ class ForkServer:
         packages: Sequence[str],
         preload: Sequence[str],
     ) -> None:
-        self._scratch = Path(tempfile.mkdtemp(prefix="aot-compile-")).resolve()
+        self.scratch = Path(tempfile.mkdtemp(prefix="aot-compile-")).resolve()
         self._lock = threading.Lock()
         self._ready: Future[dict[str, Any]] = Future()
         self._waiting = {"": self._ready}
@@ -70,9 +70,9 @@ class ForkServer:
         settings = {
             "own": str(OWN_FOLDER.parent),
             "path": search_path(),
-            "env": _environment(arch, env, self._scratch),
+            "env": _environment(arch, env, self.scratch),
             "arch": arch,
-            "scratch": str(self._scratch),
+            "scratch": str(self.scratch),
             "installed": [*packages, *always, *(str(OWN_FOLDER / part) for part in DRIVER)],
             "preload": list(preload),
             "dsl_library": str(installation.dsl_library),
@@ -81,13 +81,13 @@ class ForkServer:
         # Only the interpreter's start sees these; the bootstrap then replaces the environment.
         starting = {k: os.environ[k] for k in ("LD_LIBRARY_PATH", "PYTHONHOME") if k in os.environ}
         starting |= {"PYTHONHASHSEED": "0", "PYTHONUTF8": "1", "PYTHONUSERBASE": site.getuserbase()}
-        with (self._scratch / "log").open("wb") as log:
+        with (self.scratch / "log").open("wb") as log:
             self._process = subprocess.Popen(
                 [sys.executable, "-B", "-c", _BOOTSTRAP],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=log,
-                cwd=self._scratch,
+                cwd=self.scratch,
                 env=starting,
                 start_new_session=True,  # Ctrl-C is for the build, which then closes the server
             )
@@ -104,7 +104,7 @@ class ForkServer:
         if faults:
             raise BuildError("the compiler could not start: " + "\n".join(faults))
         try:
-            folder = Path(tempfile.mkdtemp(dir=self._scratch))
+            folder = Path(tempfile.mkdtemp(dir=self.scratch))
         except FileNotFoundError:
             raise ServerLost("the compile server ended. Build again.") from None
         try:
@@ -135,7 +135,7 @@ class ForkServer:
         except subprocess.TimeoutExpired:
             self._process.kill()
             self._process.wait()
-        shutil.rmtree(self._scratch, ignore_errors=True)
+        shutil.rmtree(self.scratch, ignore_errors=True)
 
     def _send(self, line: str) -> None:
         assert self._process.stdin is not None
@@ -154,7 +154,7 @@ class ForkServer:
                     self._waiting.pop(reply.get("job", "")).set_result(reply)
         log = ""
         with suppress(OSError):
-            log = (self._scratch / "log").read_text(errors="replace")[-2000:]
+            log = (self.scratch / "log").read_text(errors="replace")[-2000:]
         with self._lock:
             self.alive = False
             status = self._process.wait()

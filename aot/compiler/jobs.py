@@ -63,8 +63,9 @@ class Compiler:
     def prepare(self, recipe: Recipe) -> None:
         """Start the server that `recipe` will need, and use the wait to get ready for its link."""
         # Its compile reports whatever is wrong.
-        with suppress(BuildError, OSError), self._server(recipe):
-            fixed_objects(self.installation, recipe.variant.arch)
+        with suppress(BuildError, OSError), self._server(recipe) as server:
+            # The server removes its scratch folder even if the build is killed.
+            fixed_objects(self.installation, recipe.variant.arch, server.scratch)
 
     def compile(self, recipe: Recipe, limits: Limits, slot: Slot, *, look: bool = True) -> Outcome:
         """Put the recipe's object in the store, or say why it has none.

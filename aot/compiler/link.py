@@ -34,12 +34,14 @@ _lock = threading.Lock()
 _compiled: dict[tuple[str, bool], list[bytes]] = {}
 
 
-def fixed_objects(installation: Installation, arch: str) -> list[bytes]:
+def fixed_objects(
+    installation: Installation, arch: str, scratch: Path | None = None
+) -> list[bytes]:
     """The dispatcher and the bridge. They take longer to compile than most libraries to link."""
     key = installation.toolchain.digest, arch == HOST
     with _lock:
         if key not in _compiled:
-            with tempfile.TemporaryDirectory(prefix="aot-link-") as folder:
+            with tempfile.TemporaryDirectory(prefix="aot-link-", dir=scratch) as folder:
                 sources = [f"{name}.c" for name in _FIXED]
                 for name in (*sources, "dispatch.h"):
                     shutil.copyfile(_HERE / name, Path(folder, name))
