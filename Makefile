@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: setup demo fleet-demo programs test lint gpu-store
+.PHONY: setup demo fleet-demo programs test lint bench gpu-store
 
 setup: .venv/ready
 
@@ -31,6 +31,10 @@ lint: setup
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
-# What tests/gpu and the GPU benchmarks need on a machine that has no compiler.
+# BENCH holds options, such as BENCH='--only start'.
+bench: setup
+	$(BIN)/python -m benchmarks.peers $(BENCH)
+
+# What tests/gpu needs on a machine that has no compiler.
 gpu-store: setup
 	$(BIN)/python tests/gpu/prebuilt.py .aot/gpu-store

@@ -25,7 +25,7 @@ from aot.errors import (
 if TYPE_CHECKING:
     from aot.runtime.loader import Kernels, open
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "AotError",

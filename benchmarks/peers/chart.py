@@ -28,9 +28,8 @@ def draw(results: Mapping[str, Any], path: Path) -> None:
             axes.barh(at, ratio - 1, left=1, height=0.7, color=colour)
             axes.plot(row.target, at, "|", color="black", markersize=11)
             beyond = max(ratio, row.target, 1), at
-            axes.annotate(
-                times(ratio), beyond, (5, 0), textcoords="offset points", va="center", size=8
-            )
+            text = times(ratio) + (", missed" if colour == _MISSED else "")
+            axes.annotate(text, beyond, (5, 0), textcoords="offset points", va="center", size=8)
         labels = (f"{row.measure} / {row.beside}".replace("`", "") for row, _ in panel)
         axes.set_yticks(range(len(panel)), list(labels), size=8)
         axes.set(ylim=(len(panel) - 0.4, -0.6), xscale="linear" if panel is kernels else "log")
@@ -40,7 +39,10 @@ def draw(results: Mapping[str, Any], path: Path) -> None:
         axes.axvline(1, color="grey", linewidth=0.8)
         axes.spines[["top", "right"]].set_visible(False)
     figure.supxlabel("The peer's cost over ours: further right is better", size=10)
-    marks = [Patch(color=_MET), Patch(color=_MISSED), Line2D([], [], 0, color="black", marker="|")]
+    target = Line2D([], [], linewidth=0, color="black", marker="|", markersize=11)
+    marks = [Patch(color=_MET), Patch(color=_MISSED), target]
     figure.legend(marks, ["target met", "missed", "target"], loc="outside upper right", ncols=3)
     with matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": "aot"}):
-        figure.savefig(path, metadata={"Date": None} if path.suffix == ".svg" else None)
+        figure.savefig(
+            path, metadata={"Date": None, "Creator": None} if path.suffix == ".svg" else None
+        )

@@ -1,0 +1,46 @@
+"""The comparison with peers: its arithmetic, its skipping, and the page that it writes."""
+
+import json
+import sys
+
+import pytest
+from projects import ROOT, run
+
+sys.path.append(str(ROOT))
+from benchmarks.peers import report
+
+
+def lines(results, measure):
+    return [line for line in report.markdown(results).splitlines() if measure in line]
+
+
+def test_the_page_shows_the_stored_samples():
+    page = (ROOT / "docs" / "performance.md").read_text()
+    results = json.loads((ROOT / "docs" / "performance.json").read_text())
+    assert report.page_with(page, results) == page
+    assert "skipped:" not in page
+
+
+@pytest.mark.parametrize(("ours", "verdict"), [(0.05, "| 10 |"), (0.0501, "| 10, **missed** |")])
+def test_a_row_that_falls_short_by_any_amount_is_marked(ours, verdict):
+    samples = {"aot": [ours, ours, 9.0], "Triton": [0.1, 0.5, 0.5]}
+    (line,) = lines({"start_with_torch": {"samples": samples}}, "Triton")
+    assert line.endswith(verdict)
+
+
+def test_a_build_with_one_variant_added_is_allowed_a_hundredth_and_a_servers_start():
+    samples = {"cold": [100.0], "server start": [2.0], "one added": [1.5], "unchanged": [2.0]}
+    unchanged, added = lines({"build": {"samples": samples}}, "| Build, ")
+    assert "| 0.500" in unchanged and "missed" in unchanged
+    assert "| 3.00 s, once | 2.00" in added and "missed" not in added
+
+
+def test_a_run_measures_what_it_can_and_names_what_it_skips(tmp_path):
+    options = "--only", "start", "launch", "--without", "JIT, cold", "JIT, warm"
+    command = [sys.executable, "-m", "benchmarks.peers", *options, "--output", tmp_path / "out"]
+    done = run(command, cwd=ROOT, CUDA_VISIBLE_DEVICES="")
+    assert done.returncode == 0, done.stderr
+    results = json.loads((tmp_path / "out").read_text())
+    assert results["launch"] == {"skipped": "no GPU"}
+    assert [len(results["start"]["samples"][side]) for side in ("aot", "bare tvm-ffi")] == [9, 9]
+    assert "Launched on the CPU" in done.stdout and "| Triton | skipped: no GPU" in done.stdout
