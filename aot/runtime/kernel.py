@@ -246,6 +246,11 @@ class Route:
                 if kind not in _HOST_TYPES + _CUDA_TYPES:
                     problem = f"{name} is on the device {arg.device}, and not on a CPU or CUDA one"
                     raise self._misplaced(problem)
+                if not arg.data_ptr() and 0 not in arg.shape:
+                    raise self._misplaced(
+                        f"{name} has no memory, as a fake tensor has none. "
+                        "To trace a kernel, make it an operator with aot.torch"
+                    )
                 devices[name] = ordinal if kind in _CUDA_TYPES else None
         if not devices:
             problem = f"no argument is a DLPack tensor. It takes: {', '.join(self.kernel.args)}"

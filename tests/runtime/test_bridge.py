@@ -159,3 +159,11 @@ def test_what_a_tensor_raises_reaches_the_caller(opened, error):
     with pytest.raises(error):
         probe(tensor, 3, 4.0)
     assert memory[:] == [1, 2]
+
+
+def test_a_tensor_with_no_memory_is_refused(opened):
+    kernels = opened()
+    kernels["probe"](np.zeros(2), 1, 1.0)
+    with pytest.raises(aot.NoVariantError, match="y has no memory"):
+        kernels["probe"](FakeTensor("float64", (2,), (1,), address=0), 1, 1.0)
+    assert kernels.stats()["launches"] == 1
