@@ -43,7 +43,7 @@ def fixed_objects(
         if key not in _compiled:
             with tempfile.TemporaryDirectory(prefix="aot-link-", dir=scratch) as folder:
                 sources = [f"{name}.c" for name in _FIXED]
-                for name in (*sources, "dispatch.h"):
+                for name in (*sources, "dispatch.h", "record.h"):
                     shutil.copyfile(_HERE / name, Path(folder, name))
                 gpu = [] if arch == HOST else ["-DAOT_CUDA"]
                 run_cc(installation.cc, *_compiling(installation), *gpu, "-c", *sources, cwd=folder)

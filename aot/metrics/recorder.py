@@ -74,7 +74,7 @@ class Recorder:
 
 
 def _expand(signature: Signature, address: int) -> Call:
-    """The inverse of `summarise` in dispatch.c."""
+    """The inverse of `summarise` in record.h."""
     words = (ctypes.c_int64.from_address(at).value for at in itertools.count(address + 8, 8))
     call: list[Argument] = []
     for arg in signature.args:
