@@ -2,9 +2,10 @@
 
 import json
 import math
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, fields
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any, TypeVar
 
 from aot.metrics.calls import Call, Pattern, call_from_json, natural, text, typed
@@ -17,6 +18,7 @@ from aot.metrics.report import (
     Counts,
     Deployment,
     DropInCounts,
+    KernelCosts,
     Latency,
 )
 from aot.model.digests import digest, is_digest
@@ -33,6 +35,10 @@ class MetricTotals:
     latency: Latency
     dropped: int  # records that were over a limit. `counts` still includes their calls
     drop_in: DropInCounts
+    # What the drop-in cache's compiles took, and how many that covers. Older senders time none.
+    milliseconds_spent: int
+    timed_compiles: int
+    late_compiles: int  # only in the totals, and not in a series
 
 
 @dataclass(frozen=True)
@@ -99,24 +105,36 @@ class MetricsReader:
 
     def series(self, seconds: float) -> list[TimeBucket]:
         """The last `seconds` in equal steps, oldest first, with empty ones and the current one."""
-        seconds = min(seconds, RETENTION)
-        step = next((step for step in STEPS if seconds <= step * _MAX_STEPS), max(STEPS))
-        last = int(self.now // step)
-        starts = [i * step for i in range(last - math.ceil(seconds / step) + 1, last + 1)]
+        step, starts = self._steps(seconds)
         sums = self._sums([f"series:{step}:{start}" for start in starts])
         return [TimeBucket(start, step, one) for start, one in zip(starts, sums, strict=True)]
 
+    def costs(self) -> dict[str, KernelCosts]:
+        """The sums of each of the drop-in cache's kernels, since Redis first saw it."""
+        members = self._ask([("ZRANGE", "jit-kernels", 0, -1)])[0]
+        names = sorted(name for item in members if (name := self._parse(item, bytes.decode, item)))
+        hashes = self._ask(("HGETALL", f"jit-kernel:{name}") for name in names)
+        return self._costs(
+            (b"%s:%s" % (field, name.encode()), value)
+            for name, record in zip(names, hashes, strict=True)
+            for field, value in dict(record).items()
+        )
+
+    def recent_costs(self, seconds: float) -> dict[str, KernelCosts]:
+        """The sums of each of the drop-in cache's kernels, over the steps of `series`."""
+        step, starts = self._steps(seconds)
+        hashes = self._ask(("HGETALL", f"jit-series:{step}:{start}") for start in starts)
+        return self._costs(item for record in hashes for item in dict(record).items())
+
+    def deployments(self) -> list[Deployment]:
+        """Every way in which a release has been opened, whether or not a process still has it."""
+        return list(self._deployments.values())
+
     def running(self) -> list[LiveDeployment]:
         """The deployments that have live processes, the largest first."""
-        records = self._ask([("ZREVRANGE", "deployments", 0, LIMITS.deployments - 1)])[0]
-        counts = self._ask(
-            ("ZCOUNT", f"processes:{digest(record)[:24]}", self.now, "+inf") for record in records
-        )
-        found = [
-            LiveDeployment(deployment, count)
-            for record, count in zip(records, counts, strict=True)
-            if (deployment := self._parse(record, _deployment, record)) and count
-        ]
+        known = self._deployments
+        counts = self._ask(("ZCOUNT", f"processes:{key}", self.now, "+inf") for key in known)
+        found = [LiveDeployment(d, n) for d, n in zip(known.values(), counts, strict=True) if n]
         return sorted(found, key=lambda running: -running.processes)
 
     def launched(self, release: str | None = None, seconds: float = RETENTION) -> list[Launched]:
@@ -165,6 +183,28 @@ class MetricsReader:
         time = self._ask([("HGET", "evicted", kind)])[0]
         return self._parse(("evicted", kind), float, time or 0) or 0
 
+    @cached_property
+    def _deployments(self) -> dict[str, Deployment]:
+        records = self._ask([("ZREVRANGE", "deployments", 0, LIMITS.deployments - 1)])[0]
+        parsed = ((record, self._parse(record, _deployment, record)) for record in records)
+        return {digest(record)[:24]: deployment for record, deployment in parsed if deployment}
+
+    def _steps(self, seconds: float) -> tuple[int, list[int]]:
+        """The length of a step for this period, and the start of each."""
+        seconds = min(seconds, RETENTION)
+        step = next((step for step in STEPS if seconds <= step * _MAX_STEPS), max(STEPS))
+        last = int(self.now // step)
+        return step, [i * step for i in range(last - math.ceil(seconds / step) + 1, last + 1)]
+
+    def _costs(self, items: Iterable[tuple[bytes, bytes]]) -> dict[str, KernelCosts]:
+        """Add up values that are named `SUM:KERNEL`."""
+        sums: dict[str, Counter[str]] = defaultdict(Counter)
+        for name, value in items:
+            what, _, kernel = name.decode(errors="replace").partition(":")
+            sums[kernel][what] += self._parse(name, _count, value) or 0
+        names = [field.name for field in fields(KernelCosts)]
+        return {kernel: KernelCosts(*(own[n] for n in names)) for kernel, own in sums.items()}
+
     def _sums(self, keys: Sequence[str]) -> list[MetricTotals]:
         def sums(key: str, record: dict[bytes, bytes]) -> MetricTotals:
             def count(name: str) -> int:
@@ -175,7 +215,8 @@ class MetricsReader:
             counts = Counts(*(count(field.name) for field in fields(Counts)))
             drop_in = DropInCounts(*(count(f"jit:{field.name}") for field in fields(DropInCounts)))
             latency = Latency(buckets, count("microseconds") / 1e6)
-            return MetricTotals(counts, latency, count("dropped"), drop_in)
+            more = "jit:milliseconds_spent", "jit:timed_compiles", "jit:late_compiles"
+            return MetricTotals(counts, latency, count("dropped"), drop_in, *map(count, more))
 
         return list(map(sums, keys, self._ask(("HGETALL", key) for key in keys)))
 
@@ -207,6 +248,8 @@ def _count(record: bytes) -> int:
     return natural(int(record))
 
 
+# The dashboard reads the same calls every few seconds.
+@lru_cache(maxsize=16384)
 def _call(record: bytes) -> Call:
     return call_from_json(json.loads(record))
 

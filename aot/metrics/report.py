@@ -25,6 +25,7 @@ class RedisLimits:
     """The most that one project keeps in Redis."""
 
     kernels: int = 1000
+    drop_in_kernels: int = 200
     hits: int = 5000  # patterns
     misses: int = 1000  # patterns
     calls: int = 128  # in one pattern
@@ -54,6 +55,17 @@ class DropInCounts:
     bypasses: int = 0
     mismatches: int = 0
     milliseconds_saved: int = 0
+
+
+@dataclass(frozen=True)
+class KernelCosts:
+    """One kernel's part of the drop-in cache's work."""
+
+    direct_hits: int = 0
+    traced_hits: int = 0
+    compiles: int = 0
+    milliseconds_saved: int = 0
+    milliseconds_spent: int = 0  # on its `compiles`
 
 
 @dataclass(frozen=True)
@@ -102,6 +114,7 @@ class ProcessReport:
     dropped: int = 0  # misses that are counted, but in no pattern
     lease: float = 30  # seconds for which the process counts as running
     drop_in: DropInCounts = DropInCounts()
+    drop_in_kernels: Mapping[str, KernelCosts] = field(default_factory=dict)
 
 
 def write(
@@ -120,6 +133,9 @@ def write(
     sums.update({f"jit:{name}": count for name, count in vars(report.drop_in).items()})
     for counts in report.kernels.values():
         sums.update(vars(counts))
+    for costs in report.drop_in_kernels.values():
+        sums["jit:milliseconds_spent"] += costs.milliseconds_spent
+        sums["jit:timed_compiles"] += costs.compiles
     document = {
         "prefix": connection.prefix,
         "at": at or False,
@@ -131,6 +147,7 @@ def write(
         "lease": report.lease,
         "sums": _increments(sums),
         "kernels": {name: _increments(vars(counts)) for name, counts in report.kernels.items()},
+        "costs": {name: _increments(vars(one)) for name, one in report.drop_in_kernels.items()},
         "activity": [_activity(item, limits) for item in report.activity],
         "running": _deployments(report.running),
         "stopped": _deployments(report.stopped),

@@ -5,6 +5,9 @@ Keys, after the project's prefix. Each expires when nothing has renewed it for t
     totals                  hash: the fleet's sums
     kernels                 set of names; `kernel:NAME` is a hash of that kernel's sums
     series:STEP:START       hash: the sums of one step of time
+    jit-kernels             sorted set of the drop-in cache's kernels, by when they were last seen
+    jit-kernel:NAME         hash: that kernel's sums
+    jit-series:STEP:START   hash: each such kernel's sums in one step of time, as `SUM:NAME`
     hits, misses            sorted sets: patterns' keys by when they were last seen
     pattern:KEY             hash: pattern, count, born, partial, example
     calls:KEY               set: the pattern's distinct calls
@@ -81,6 +84,27 @@ local function record(item)
   end)
 end
 
+local function step_key(name, step)
+  return string.format('%s:%d:%d', name, step[1], math.floor(now / step[1]) * step[1])
+end
+
+local function add_costs(name, costs)
+  add('jit-kernel:' .. name, costs)
+  touch('jit-kernels', name, now, limits.drop_in_kernels, function(other, _, stale)
+    try('DEL', 'jit-kernel:' .. other)
+    if not stale then add('totals', {dropped = 1}) end
+  end)
+  local fields = {}
+  for sum, count in pairs(costs) do fields[sum .. ':' .. name] = count end
+  for _, step in ipairs(report.steps) do
+    local key = step_key('jit-series', step)
+    -- A kernel has up to five sums.
+    if (try('HLEN', key) or 0) < 5 * limits.drop_in_kernels then
+      add(key, fields, step[2] + step[1])
+    end
+  end
+end
+
 if (tonumber(try('HGET', 'sequences', report.process) or 0) or 0) < report.sequence then
   if not try('HLEN', 'sequences') then try('DEL', 'sequences') end
   -- Not `try`: a Redis that is full or read-only refuses this, and the report is sent again.
@@ -92,9 +116,9 @@ if (tonumber(try('HGET', 'sequences', report.process) or 0) or 0) < report.seque
 
   add('totals', report.sums)
   for _, step in ipairs(report.steps) do
-    local start = math.floor(now / step[1]) * step[1]
-    add(string.format('series:%d:%d', step[1], start), report.sums, step[2] + step[1])
+    add(step_key('series', step), report.sums, step[2] + step[1])
   end
+  for name, costs in pairs(report.costs) do add_costs(name, costs) end
   for name, counts in pairs(report.kernels) do
     local room = (try('SCARD', 'kernels') or 0) < limits.kernels
     if room or try('SISMEMBER', 'kernels', name) == 1 then
@@ -110,6 +134,7 @@ if (tonumber(try('HGET', 'sequences', report.process) or 0) or 0) < report.seque
   for _, item in ipairs(report.activity) do record(item) end
   for _, deployment in ipairs(report.stopped) do
     try('ZREM', 'processes:' .. deployment[1], report.process)
+    touch('deployments', deployment[2], now, limits.deployments, function() end)
   end
   for _, deployment in ipairs(report.running) do
     local key = 'processes:' .. deployment[1]
