@@ -34,7 +34,7 @@ def take_snapshot(folder: Path, program: SourceSpec, seen: Iterable[Path] = ()) 
         search.add_module(path, always=True)
     for target in program.imports:
         if not target.is_file:
-            search.follow(Imported(target.source, (), 0, True), folder)
+            search.add_import(Imported(target.source, (), 0, True), folder)
     for name in program.files:
         search.add(_inside(folder, name), always=False)
 
@@ -88,8 +88,23 @@ class _Search:
 
     def add(self, path: Path, *, always: bool) -> None:
         """Add a file and what it imports. `always` means that importing the entry runs it."""
-        if path in self.files:
-            return
+        self._add_all(iter([(path, always)]))
+
+    def add_import(self, item: Imported, folder: Path) -> None:
+        """Add the files that an import in `folder` could run, and what they import."""
+        self._add_all(self._follow(item, folder))
+
+    def _add_all(self, files: Iterator[tuple[Path, bool]]) -> None:
+        # Depth first, as Python imports. A chain of imports may be too long for recursion.
+        stack = [files]
+        while stack:
+            if (found := next(stack[-1], None)) is None:
+                stack.pop()
+            elif found[0] not in self.files:
+                stack.append(self._read(*found))
+
+    def _read(self, path: Path, always: bool) -> Iterator[tuple[Path, bool]]:
+        """Read a file, and yield those that it imports."""
         try:
             self._size += path.stat().st_size
             if self._size > MAX_BYTES:
@@ -102,7 +117,7 @@ class _Search:
             raise BuildError(f"cannot read {path}: {error.strerror}. Check the file.") from None
         if path.suffix == ".py":
             for item in imports_of(self.files[path]):
-                self.follow(item._replace(always=always and item.always), path.parent)
+                yield from self._follow(item._replace(always=always and item.always), path.parent)
 
     def add_module(self, path: Path, *, always: bool) -> None:
         """Add a file, and the `__init__.py` of each package that it is in."""
@@ -111,16 +126,15 @@ class _Search:
             self.add(root / parent / "__init__.py", always=always)
         self.add(path, always=always)
 
-    def follow(self, item: Imported, folder: Path) -> None:
+    def _follow(self, item: Imported, folder: Path) -> Iterator[tuple[Path, bool]]:
         parts = item.module.split(".") if item.module else []
         if item.level:
             bases = list([folder, *folder.parents][item.level - 1 : item.level])
         else:
             # Also search the importer's folder, because some files add it to sys.path.
             bases = list(dict.fromkeys([*self.roots, folder]))
-        found = [path for base in bases for path in _candidates(base, parts, item.names)]
-        for path in found:
-            self.add(path, always=item.always)
+        for base in bases:
+            yield from ((path, item.always) for path in _candidates(base, parts, item.names))
         if item.level or parts[0] in sys.stdlib_module_names:
             return
         if not any(path for root in self.roots for path in _candidates(root, parts, item.names)):

@@ -53,7 +53,7 @@ def _digest(data: bytes, imports: bool = True) -> str:
     """
     try:
         tree, tokens = ast.parse(data), list(tokenize.tokenize(io.BytesIO(data).readline))
-    except (SyntaxError, ValueError, tokenize.TokenError):
+    except (SyntaxError, ValueError, RecursionError, MemoryError, tokenize.TokenError):
         return _text_digest(data)
     lines = dict(enumerate(data.decode(tokens[0].string).split("\n"), 1))
     for token in tokens:

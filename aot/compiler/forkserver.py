@@ -26,7 +26,7 @@ from aot.compiler.packages import (
 from aot.compiler.toolchain import Installation
 from aot.errors import BuildError, UsageError
 from aot.jobs.process import ChildProcess, Message, read_tail
-from aot.jobs.staging import stage_sources
+from aot.jobs.staging import scratch_advice, stage_sources
 from aot.model.arch import HOST
 from aot.model.recipe import Recipe
 
@@ -148,8 +148,10 @@ class ForkServer:
         with self._lock:
             self.alive = False
             status = self._process.close(grace=3)
+            message = f"the compile server ended with status {status}. Build again.\n{log}"
+            if status == os.EX_IOERR:
+                message = f"the compile server could not write a file. {scratch_advice()}"
             for waiting in self._waiting.values():
-                message = f"the compile server ended with status {status}. Build again.\n{log}"
                 waiting.set_exception(ServerLost(message.strip()))
 
 

@@ -19,7 +19,7 @@ from aot.compiler.outcome import CompileResult, read_outcome
 from aot.compiler.toolchain import Installation, drop_in_fingerprint, find_installation
 from aot.errors import BuildError
 from aot.jobs.protocol import Slot
-from aot.jobs.staging import check_paths
+from aot.jobs.staging import check_paths, scratch_errors
 from aot.model.arch import HOST
 from aot.model.digests import canonical, digest, is_digest
 from aot.model.recipe import Context, Recipe, source_key, symbol_of
@@ -65,7 +65,7 @@ class Compiler:
         if isinstance(job, LowerJob):
             return self._lower(job, slot, check_cache)
         if isinstance(job, LinkJob):
-            with slot():
+            with slot(), scratch_errors(job.action):
                 return self._link(job)
         return {name: package.digest for name, package in packages.resolve(job.imports).items()}
 
@@ -126,7 +126,11 @@ class Compiler:
         """Retry if the process was killed from outside, which may not be the kernel's fault."""
         for left in reversed(range(_ATTEMPTS)):
             try:
-                with self._server(recipe) as server, server.folder(limits) as folder:
+                with (
+                    scratch_errors("stage the compile"),
+                    self._server(recipe) as server,
+                    server.folder(limits) as folder,
+                ):
                     write(folder)
                     ended = server.run(folder, limits)
                     if left and not ended["exceeded"] and -ended["status"] in _KILLED:
@@ -137,8 +141,6 @@ class Compiler:
             except ServerLost:
                 if not left:
                     raise
-            except OSError as error:
-                raise BuildError(f"cannot stage the compile: {error}. Check TMPDIR.") from None
         raise AssertionError("the last attempt returns or raises")
 
     def _link(self, job: LinkJob) -> list[str]:

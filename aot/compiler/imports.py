@@ -18,7 +18,7 @@ def imports_of(source: bytes) -> list[Imported]:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
             tree = ast.parse(source)
-    except (SyntaxError, ValueError, RecursionError):
+    except (SyntaxError, ValueError, RecursionError, MemoryError):  # or it is nested too deeply
         # If the compile does import this file, it reports the error with its line.
         return []
     top_level = set(tree.body)

@@ -8,7 +8,8 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from aot.compiler import table
-from aot.compiler.toolchain import Installation, run_cc
+from aot.compiler.c_compiler import run_cc
+from aot.compiler.toolchain import Installation
 from aot.errors import BuildError
 from aot.model.arch import HOST
 from aot.model.description import Description

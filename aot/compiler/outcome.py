@@ -12,6 +12,7 @@ from typing import Any
 from aot.compiler.driver.probes import STAGED, Probe
 from aot.compiler.forkserver import CompileLimits
 from aot.jobs.process import read_tail, signal_name
+from aot.jobs.staging import scratch_advice
 
 # A placeholder in messages for the sources' folder. Only the client knows its real path.
 SOURCES = "<sources>/"
@@ -88,6 +89,8 @@ def _describe_exit(ended: dict[str, Any], limits: CompileLimits) -> str:
             "If it needs more, raise --memory-limit."
         )
     status = ended["status"]
+    if status == os.EX_IOERR:
+        return f"the compile could not write a file. {scratch_advice()}"
     if status >= 0:
         return f"the compile exited with status {status} before it finished."
     name = signal_name(status)

@@ -8,7 +8,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from importlib.machinery import PathFinder
+from importlib.machinery import PathFinder, all_suffixes
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -16,6 +16,7 @@ from aot.compiler.driver import versions
 from aot.compiler.driver.probes import METADATA, distribution_name, distribution_of
 from aot.compiler.fingerprint import files_under, fingerprint
 from aot.compiler.imports import imports_of
+from aot.errors import BuildError
 from aot.model.digests import digest_json
 
 if TYPE_CHECKING:
@@ -75,15 +76,22 @@ def search_path() -> list[str]:
 
 
 def locate(name: str) -> tuple[str, ...]:
-    """Return the files or folders of a top-level package, if any, without importing it."""
+    """Return the files or folders of a top-level package, if any, without importing it.
+
+    For a package inside a zip file, that is the whole zip file.
+    """
     if name == "aot":
         return tuple(str(OWN_FOLDER / part) for part in _DEVICE_CODE)
     for finder in sys.meta_path:
         spec = finder.find_spec(name, search_path() if finder is PathFinder else None)
         if spec is not None:
             paths = spec.submodule_search_locations or [spec.origin or ""]
-            return tuple(dict.fromkeys(os.path.abspath(p) for p in paths if os.path.exists(p)))
+            return tuple(dict.fromkeys(map(os.path.abspath, filter(None, map(_on_disk, paths)))))
     return ()
+
+
+def _on_disk(path: str) -> str | Path | None:
+    return path if os.path.exists(path) else next(filter(os.path.isfile, Path(path).parents), None)
 
 
 def installed_version(package: str, file: str = "__init__.py") -> str:
@@ -132,7 +140,8 @@ def resolve(names: Iterable[str]) -> dict[str, Package]:
         for path in paths:
             # Code outside site-packages has no reliable metadata, so parse its imports.
             if not {"site-packages", "dist-packages"} & set(Path(path).parts):
-                pending += _imported_under(path)
+                found_in = (item for text in _sources(path, name) for item in imports_of(text))
+                pending += (item.module.partition(".")[0] for item in found_in if not item.level)
     for name in (one for one in described | installed.visited if one in installed.by_name):
         # The other files say where and how it was installed.
         files = ("METADATA", "PKG-INFO", "entry_points.txt")
@@ -141,11 +150,18 @@ def resolve(names: Iterable[str]) -> dict[str, Package]:
     return dict(sorted(found.items()))
 
 
-def _imported_under(path: str) -> Iterator[str]:
-    for file in files_under(path):
-        if file.endswith(".py"):
-            found = imports_of(Path(file).read_bytes())
-            yield from (item.module.partition(".")[0] for item in found if not item.level)
+def _sources(path: str, package: str) -> Iterator[bytes]:
+    """Yield the content of a package's Python files."""
+    yield from (Path(file).read_bytes() for file in files_under(path) if file.endswith(".py"))
+    if os.path.isfile(path) and not path.endswith(tuple(all_suffixes())):
+        import zipfile
+
+        own = re.compile(rf"(.*/)?{re.escape(package)}(/.*)?\.py")
+        try:
+            with zipfile.ZipFile(path) as archive:
+                yield from map(archive.read, filter(own.fullmatch, archive.namelist()))
+        except (OSError, zipfile.BadZipFile) as error:
+            raise BuildError(f"cannot read {package} in {path}: {error}. Unpack it.") from None
 
 
 class _Distributions:

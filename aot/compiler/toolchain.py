@@ -1,17 +1,14 @@
 """Locate and fingerprint the installed compiler, without importing it."""
 
-import os
 import platform
 import re
-import shlex
-import shutil
-import subprocess
 import sys
 import time
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
+from aot.compiler.c_compiler import describe_cc, find_cc
 from aot.compiler.driver.versions import check_version
 from aot.compiler.fingerprint import fingerprint
 from aot.compiler.packages import (
@@ -137,7 +134,7 @@ def find_installation() -> Installation:
         "machine": built_for.machine,
         "driver": fingerprint([str(OWN_FOLDER / part) for part in DRIVER]),
     }
-    cc = _find_cc()
+    cc = find_cc()
     toolchain = Toolchain(parts, _linker(cc) | {"tvm_ffi": ffi_version}, built_for, targets)
     return Installation(toolchain, library, archive, tvm_ffi, cc, checked_at)
 
@@ -167,37 +164,6 @@ def _flavour(dsl: Path) -> tuple[int, Path]:
     return max(usable), found[max(usable)]
 
 
-def _find_cc() -> list[str]:
-    chosen = shlex.split(os.environ.get("CC", ""))
-    for command in [chosen] if chosen else (["cc"], ["gcc"], ["clang"]):
-        if path := shutil.which(command[0]):
-            return [os.path.abspath(path), *command[1:]]
-    raise BuildError(
-        f"the C compiler {chosen[0] if chosen else 'cc'!r} was not found, and linking needs it. "
-        "Install gcc, or name a compiler in CC."
-    )
-
-
-def run_cc(cc: list[str], *args: str, cwd: str | None = None) -> str:
-    """Run the C compiler and return its output. Raises `BuildError` if it fails."""
-    # Variables such as CPATH would be inputs that no key holds.
-    env = {"PATH": os.environ.get("PATH", os.defpath), "LC_ALL": "C", "TMPDIR": cwd or "/tmp"}
-    done = subprocess.run(
-        [*cc, *args], cwd=cwd, env=env, capture_output=True, text=True, errors="replace"
-    )
-    if done.returncode:
-        raise BuildError(f"the C compiler {cc[0]} failed:\n{done.stderr.strip()[-4000:]}")
-    return done.stdout.strip()
-
-
 def _linker(cc: list[str]) -> dict[str, str]:
-    helpers = (run_cc(cc, f"-print-prog-name={name}") for name in ("cc1", "as", "ld"))
-    programs = [
-        os.path.realpath(path) for name in (cc[0], *helpers) if (path := shutil.which(name))
-    ]
     linking = own_files("compiler/handler.py", "compiler/**/*.[ch]", lazy=True)
-    return {
-        "version": run_cc(cc, "--version").partition("\n")[0],
-        "cc": digest_json([fingerprint(programs), cc[1:]]),
-        "dispatch": fingerprint([str(OWN_FOLDER / part) for part in linking]),
-    }
+    return describe_cc(cc) | {"dispatch": fingerprint([str(OWN_FOLDER / part) for part in linking])}

@@ -1,11 +1,34 @@
 """Write a job's source files into a scratch folder, for a child that cannot read the store."""
 
+import errno
 import os
-from collections.abc import Iterable, Mapping
+import tempfile
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 
-from aot.errors import AotError
+from aot.errors import AotError, BuildError
 from aot.model.recipe import SourceFiles
+
+
+@contextmanager
+def scratch_errors(action: str) -> Iterator[None]:
+    """Turn an `OSError` into a `BuildError`, around work in a temporary folder."""
+    try:
+        yield
+    except OSError as error:
+        raise BuildError(f"cannot {action}: {error}. {scratch_advice()}") from None
+
+
+def is_failed_write(error: BaseException) -> bool:
+    """Return whether the disk refused a write, for lack of space or because it is read-only."""
+    refusals = errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS
+    return isinstance(error, OSError) and error.errno in refusals
+
+
+def scratch_advice() -> str:
+    folder = tempfile.tempdir or os.environ.get("TMPDIR", "/tmp")
+    return f"Check that {folder} is writable and has free space, or name another folder in TMPDIR."
 
 
 def check_paths(sources: SourceFiles, listed: Iterable[str], error: type[AotError]) -> None:

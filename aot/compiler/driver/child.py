@@ -21,10 +21,13 @@ from aot.compiler.driver.binding import Refusal
 from aot.compiler.driver.export import compile_recipe
 from aot.compiler.driver.input_guard import InputGuard
 from aot.compiler.driver.probes import STAGED, distribution_name
+from aot.jobs.staging import is_failed_write
 from aot.model.recipe import Recipe
 
 _PR_SET_PDEATHSIG = 1
-_MAX_FILE_BYTES = 1 << 30
+# Each import takes six frames, and the DSL several for each level of an expression.
+_MAX_FRAMES = 20_000
+_LIMITS = {resource.RLIMIT_CORE: 0, resource.RLIMIT_FSIZE: 1 << 30, resource.RLIMIT_STACK: 64 << 20}
 _libc = ctypes.CDLL(None)
 
 
@@ -37,8 +40,11 @@ def run(folder: Path, guard: InputGuard, server: int) -> NoReturn:
         result = work(folder, guard) | {"probes": guard.report()}
         (folder / "result.json").write_text(json.dumps(result))
         status = 0
-    except BaseException:
-        traceback.print_exc()
+    except BaseException as error:
+        if is_failed_write(error):
+            status = os.EX_IOERR  # There may be no room for a message.
+        else:
+            traceback.print_exc()
     finally:
         with suppress(Exception):
             sys.stdout.flush()
@@ -57,9 +63,10 @@ def _isolate(folder: Path, server: int) -> None:
     os.dup2(log, 2)
     # A crash, or the abort that ends a hang, then says which line was running.
     faulthandler.enable(os.open(folder / "stack", os.O_WRONLY | os.O_CREAT), all_threads=False)
-    for limit, value in ((resource.RLIMIT_CORE, 0), (resource.RLIMIT_FSIZE, _MAX_FILE_BYTES)):
+    for limit, value in _LIMITS.items():
         with suppress(ValueError):
             resource.setrlimit(limit, (value, value))
+    sys.setrecursionlimit(_MAX_FRAMES)
     with suppress(OSError):
         Path("/proc/self/oom_score_adj").write_text("1000")
     # Give each variant its own home, so that files left there cannot affect the next.
@@ -76,6 +83,8 @@ def _lower(folder: Path, guard: InputGuard) -> dict[str, Any]:
 
         compile_in(folder)
     except Exception as error:
+        if is_failed_write(error):
+            raise
         return {"error": f"{type(error).__name__}: {str(error).strip()}"}
     faults = guard.audit()
     return {"error": "\n".join(faults)} if faults else {"warnings": []}
@@ -138,6 +147,13 @@ def _describe(error: BaseException, guard: InputGuard) -> dict[str, Any]:
         result.setdefault("frames", []).extend((f.f_code.co_filename, n) for f, n in frames)
         if isinstance(link, Refusal):
             return {"error": str(link)}
+        if is_failed_write(link):
+            raise link
+        if isinstance(link, RecursionError):
+            result["error"] = (
+                "the kernel's imports, calls or expressions are nested too deeply for Python. "
+                "Look for a function that calls itself, or shorten the chain."
+            )
         if isinstance(link, SyntaxError) and link.filename:
             result["frames"].append((link.filename, link.lineno or 1))
         elif type(link).__name__ == "PackageNotFoundError" and link.args:

@@ -11,6 +11,7 @@ import sys
 import sysconfig
 from collections.abc import Iterable, Iterator, Sequence
 from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader, all_suffixes
+from pathlib import Path
 from types import CodeType, FrameType, ModuleType
 from typing import Any, NoReturn
 
@@ -32,10 +33,21 @@ def _prefixes(paths: Iterable[str]) -> tuple[str, ...]:
     return tuple({path.rstrip("/") + "/" for path in spellings})
 
 
+def _is_searching() -> bool:
+    """Return whether the file that is being opened is searched for modules or distributions."""
+    frame: FrameType | None = sys._getframe(2)
+    while frame and (name := frame.f_globals.get("__name__", "")).startswith(("zipfile", "zipp")):
+        frame = frame.f_back
+    return bool(name.startswith(("zipimport", *_METADATA_READERS)))
+
+
 class InputGuard:
     def __init__(self, settings: dict[str, Any]) -> None:
         self.packages: dict[str, list[str]] = settings["packages"]
         self.search_path = set(sys.path)
+        # Python opens each zip file on the path to see what it holds. `_Finder` hides that.
+        places = (place for entry in map(Path, sys.path) for place in (entry, *entry.parents))
+        self._archives = set(map(str, filter(os.path.isfile, places)))
         self._toolchain = _prefixes(settings["toolchain"])
         self._installed = self._toolchain + _prefixes(p for v in self.packages.values() for p in v)
         self._scratch = _prefixes([settings["scratch"]])
@@ -93,6 +105,8 @@ class InputGuard:
             return
         path = os.path.abspath(os.fsdecode(path))
         if event == "open":
+            if path in self._archives and not self.covers(path) and _is_searching():
+                return
             self._opened.add(path)
             if path in self._placeholders:
                 self._probes[NEARBY, os.path.relpath(path, self._staged)] = ""

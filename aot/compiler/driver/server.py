@@ -22,6 +22,7 @@ from typing import Any
 
 from aot.compiler.driver.input_guard import InputGuard
 from aot.errors import CompatibilityError, UsageError
+from aot.jobs.staging import is_failed_write
 
 _WATCH_SECONDS = 0.05
 _GRACE_SECONDS = 1.0
@@ -52,14 +53,14 @@ class _Server:
         while data:
             data = data[os.write(self.replies, data) :]
 
-    def shut_down(self, *_: object) -> None:
+    def shut_down(self, *_: object, status: int = 0) -> None:
         for child in self.children.values():
             _kill(child.pid, signal.SIGKILL)
         for child in self.children.values():
             with suppress(OSError):
                 os.waitpid(child.pid, 0)
         shutil.rmtree(self.scratch, ignore_errors=True)
-        os._exit(0)
+        os._exit(status)
 
     def start(self) -> list[str]:
         """Import and warm up the DSL. Return the errors that make this server unusable."""
@@ -166,7 +167,9 @@ def main(settings: dict[str, Any]) -> None:
             faults = server.start()
         except (CompatibilityError, UsageError) as error:
             faults = [str(error)]
-        except Exception:
+        except Exception as error:
+            if is_failed_write(error):
+                server.shut_down(status=os.EX_IOERR)
             faults = [traceback.format_exc()]
         server.reply(faults=faults)
         server.serve()
