@@ -1,12 +1,14 @@
 PYTHON ?= python3
 BIN := .venv/bin
 PYTEST := $(BIN)/python -m pytest --numprocesses 3 --dist loadfile
+LOWEST := .venv-versions/lowest
+EXTRAS := s3 client worker measure metrics dashboard build build-existing
 C_FILES := $(wildcard aot/compiler/native/* examples/cpp/*.cc)
 # These need no server and no second environment, and take under a minute on two cores.
 QUICK_TESTS := tests/manifest tests/runtime/test_calls.py tests/runtime/test_loading.py \
 	tests/compiler/test_dispatch.py tests/test_formats.py tests/test_imports.py
 
-.PHONY: setup demo fleet-demo check test test-versions lint format bench gpu-store
+.PHONY: setup demo fleet-demo check test test-versions test-lowest lint format bench gpu-store
 
 setup: .venv/ready
 
@@ -39,6 +41,16 @@ test: setup
 # Every supported DSL and CUDA flavour. CELLS names some, such as CELLS=4.8.0-cu13.
 test-versions: setup
 	$(BIN)/python tests/versions/matrix.py $(CELLS)
+
+# The whole suite, with the lowest version of each package that pyproject.toml allows.
+# TESTS holds pytest's arguments.
+test-lowest: setup
+	$(BIN)/uv venv --quiet --clear --seed --python $(PYTHON) $(LOWEST)
+	$(BIN)/uv pip compile --quiet --python $(LOWEST) --resolution lowest-direct pyproject.toml \
+		$(addprefix --extra ,$(EXTRAS)) > $(LOWEST)/constraints.txt
+	$(BIN)/uv pip install --quiet --python $(LOWEST) --compile-bytecode \
+		--constraint $(LOWEST)/constraints.txt --editable '.[worker,dashboard,dev]'
+	$(LOWEST)/bin/python -m pytest --numprocesses 3 --dist loadfile $(TESTS)
 
 lint: setup
 	$(BIN)/ruff check .
