@@ -18,6 +18,7 @@ class SourceSpec:
     imports: tuple[Import, ...]
     files: tuple[str, ...]
     packages: tuple[str, ...]
+    roots: tuple[str, ...] = ()  # `import_roots`, relative to the manifest
 
 
 @dataclass(frozen=True)

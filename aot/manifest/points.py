@@ -7,6 +7,7 @@ from typing import Any
 
 from aot.manifest import checking, expression, matrix, values
 from aot.manifest.axes import Axis
+from aot.manifest.compiler_options import read_options
 from aot.manifest.matrix import Combination, Section
 from aot.manifest.model import Point, SourceSpec
 from aot.manifest.nodes import Node, Problems
@@ -81,6 +82,8 @@ class Points:
         self._envs = section("env", lambda node, _: values.read_env(node, problems))
         self._files = section("sources", lambda n, _: values.read_sources(n, folder, problems))
         self._packages = section("packages", lambda node, _: values.read_packages(node))
+        self._roots = section("import_roots", lambda node, _: values.read_roots(node, folder))
+        self._options = section("compiler_options", lambda node, _: read_options(node))
 
         shown = self._signatures.uses
         named = matrix.bare_names(self._node("samples"))
@@ -136,11 +139,12 @@ class Points:
         imports = dict.fromkeys((entry, *values.imports_in(list(known.values()))))
         if expression.KERNEL in imports or expression.FUNCTION in imports:
             named = tuple(sorted({*named, "aot"}))
-        source_spec = SourceSpec(tuple(imports), listed, named)
+        source_spec = SourceSpec(tuple(imports), listed, named, self._roots.at(at) or ())
+        settings = env, long, self._options.at(at) or {}
         arch = axes[0].values[at[0]].text
         return Point(
             {axes[i].name: axes[i].labels[at[i]] for i in range(1, self._labelled + 1)},
-            Variant(self._kernel, arch, self._kind, entry, signature, known, storage, env, long),
+            Variant(self._kernel, arch, self._kind, entry, signature, known, storage, *settings),
             self._source_specs.setdefault(source_spec, source_spec),
             self._check(at, signature) if self._is_checked else NO_CHECK,
             {axes[i].name: axes[i].labels[at[i]] for i in range(self._labelled + 1, len(axes))},

@@ -24,7 +24,8 @@ from aot.model.spec import Import
 
 KINDS = ("entry", "factory", "capture", "expr")
 _COMPILE_KEYS = ("pick", "args", "require", "storage", "params", "sources", "packages", "env")
-_VARYING = (*KINDS, *_COMPILE_KEYS, "overlap", "offsets")  # the keys that may use `$axis`
+# The keys that may use `$axis`.
+_VARYING = (*KINDS, *_COMPILE_KEYS, "compiler_options", "import_roots", "overlap", "offsets")
 _CHOICE_KEYS = ("selectors", "interchangeable")
 KEYS = (
     "kernel",

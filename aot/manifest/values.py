@@ -175,6 +175,18 @@ def read_sources(node: Node, folder: Path, problems: Problems) -> tuple[str, ...
     return tuple(sorted(files))
 
 
+def read_roots(node: Node, folder: Path) -> tuple[str, ...]:
+    """The folders that `import_roots` names, relative to the manifest, in its order."""
+    roots = []
+    for item in node.items():
+        text = item.string("import_roots", "a folder").replace("\\", "/")
+        roots.append(_relative(text, item, "import_roots"))
+        if not os.path.isdir(os.path.normpath(folder / roots[-1])):
+            message = f"{text!r} is no folder. Paths are relative to the manifest."
+            raise Invalid(item.line, "import_roots", message)
+    return tuple(roots)
+
+
 def read_packages(node: Node) -> tuple[str, ...]:
     expected = "the name by which a package is imported, such as triton"
     names = set()

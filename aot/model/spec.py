@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -188,9 +188,9 @@ class Struct:
     @cached_property
     def offsets(self) -> dict[str, int]:
         offsets, end = {}, 0
-        for field in self.fields:
-            offsets[field.name] = _round_up(end, field.align)
-            end = offsets[field.name] + field.size
+        for member in self.fields:
+            offsets[member.name] = _round_up(end, member.align)
+            end = offsets[member.name] + member.size
         return offsets
 
     @property
@@ -260,16 +260,17 @@ class Variant:
     storage: Struct | None
     env: dict[str, str]
     long_offsets: bool = False  # `offsets: int64`
+    options: dict[str, str] = field(default_factory=dict)  # `compiler_options`, by flag
 
     def to_json(self) -> dict[str, Any]:
         parts = {"entry": str(self.entry), "signature": self.signature.to_json()}
         storage = self.storage and self.storage.to_json()
-        return json_fields(self, "long_offsets") | parts | {"storage": storage}
+        return json_fields(self, "long_offsets", "options") | parts | {"storage": storage}
 
     @classmethod
     def from_json(cls, data: dict[str, Any]) -> "Variant":
         entry, signature = Import.parse(data["entry"]), Signature.from_json(data["signature"])
         storage = data["storage"] and Struct.from_json(data["storage"])
         parts = signature, dict(data["values"]), storage, dict(data["env"])
-        long_offsets = data.get("long_offsets", False)
-        return cls(data["kernel"], data["arch"], data["kind"], entry, *parts, long_offsets)
+        optional = data.get("long_offsets", False), dict(data.get("options", {}))
+        return cls(data["kernel"], data["arch"], data["kind"], entry, *parts, *optional)

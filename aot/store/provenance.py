@@ -135,6 +135,7 @@ def _settings(variant: Variant) -> dict[str, str]:
         "the order of args": ", ".join(arg.name for arg in signature.args),
         **{f"value {name}": _value(value) for name, value in variant.values.items()},
         **{f"env.{name}": repr(text) for name, text in variant.env.items()},
+        **{f"compiler option {name}": repr(text) for name, text in variant.options.items()},
     }
     for arg in signature.args:
         parts: dict[str, Any] = {"dtype": arg.dtype}
