@@ -1,12 +1,13 @@
 """Read a manifest's axes, and substitute their values for `$axis` references."""
 
 import re
+from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from aot.errors import suggest
-from aot.manifest.document import MAX_NODES
+from aot.manifest.document import MAX_NODES, weight
 from aot.manifest.expression import as_operand, is_function
 from aot.manifest.nodes import UNRESOLVED, Invalid, Node, Problems, identifier
 from aot.model.arch import find_arch
@@ -114,9 +115,16 @@ def substitute(node: Node, field: str, point: Mapping[str, Node]) -> Node:
     return visit(node, field == "expr")
 
 
+def variant_size(parts: list[Node], axes: list[Axis], uses: list[Reference]) -> int:
+    """How many values an average variant has, which is what reading it costs."""
+    used = Counter(use.path[0] for use in uses if len(use.path) == 1)
+    means = {axis.name: sum(map(_weight, axis.values)) // len(axis.values) for axis in axes}
+    return sum(map(_weight, parts)) + sum(mean * (1 + used[name]) for name, mean in means.items())
+
+
 def _weight(node: Node) -> int:
     if node.is_scalar:
-        return 1 + len(node.text) // 16
+        return weight(node.text)
     return 1 + sum(
         map(_weight, node.value if isinstance(node.value, list) else node.value.values())
     )

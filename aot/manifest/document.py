@@ -77,6 +77,11 @@ def _syntax_error(error: yaml.MarkedYAMLError, text: str) -> Invalid:
     return Invalid(line + 1, "", f"{message}. {fix}")
 
 
+def weight(text: str) -> int:
+    """How many values a scalar counts as, so that the limit also bounds the expanded text."""
+    return 1 + len(text) // 16
+
+
 def _scalar(text: str) -> Any:
     """YAML 1.2's numbers, as PyYAML's own rules read `1e-6` as text and `010` as eight."""
     word = text.lower()
@@ -129,7 +134,7 @@ class _Composer:
             raise Invalid(line, field, "YAML tags are not supported. Write the plain value.")
         count, outer = self.count, self.deepest
         self.deepest = 0
-        self.grow(line, 1, depth)
+        self.grow(line, weight(getattr(event, "value", "")), depth)
         if isinstance(event, yaml.ScalarEvent):
             node = Node(_scalar(event.value) if event.implicit[0] else event.value, line)
             node = replace(node, text=event.value)

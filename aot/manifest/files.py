@@ -38,7 +38,7 @@ def load(
     seen: set[Path] = set()
     for given in map(Path, paths):
         in_folder, any_found = given.is_dir(), False
-        for path in _yaml_files(given) if in_folder else [given]:
+        for path in _yaml_files(given, faults) if in_folder else [given]:
             problems = Problems(str(path))
             try:
                 with path.open("rb") as file:
@@ -85,12 +85,26 @@ def _is_manifest(root: Node | None, data: bytes) -> bool:
     return isinstance(root.value, dict) and not _KEYS.isdisjoint(root.value)
 
 
-def _yaml_files(folder: Path) -> Iterator[Path]:
-    for parent, folders, files in os.walk(folder):
+def _yaml_files(folder: Path, faults: list[Problem]) -> Iterator[Path]:
+    """The YAML files under a folder and its links. What cannot be listed goes to `faults`."""
+
+    def unreadable(error: OSError) -> None:
+        message = f"{error.strerror}, so its manifests are unknown. Fix that, or name other paths."
+        faults.append(Problem(str(error.filename), 0, "", message))
+
+    visited = {folder.resolve()}
+    for parent, folders, files in os.walk(folder, onerror=unreadable, followlinks=True):
         if "pyvenv.cfg" in files:
             folders.clear()
             continue
-        folders[:] = sorted(name for name in folders if not name.startswith("."))
+        wanted = sorted(name for name in folders if not name.startswith("."))
+        folders.clear()
+        for name in wanted:
+            # A link to a folder above would bring in everything beside the one that was named.
+            real = Path(parent, name).resolve()
+            if real not in visited and real not in folder.resolve().parents:
+                visited.add(real)
+                folders.append(name)
         for name in sorted(files):
             if name.lower().endswith((".yaml", ".yml")) and not name.startswith("."):
                 yield Path(parent, name)

@@ -1,97 +1,17 @@
-"""The combinations of a manifest's axes, and which axes a call cannot reveal."""
+"""Read the parts of a manifest that vary by axis, and find the axes that a call cannot reveal."""
 
-import itertools
-import math
-import operator
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, Generic, TypeVar
 
-from aot.errors import suggest
 from aot.manifest.axes import Axis, references, substitute
+from aot.manifest.grid import Combination
 from aot.manifest.model import Point
-from aot.manifest.nodes import Invalid, Node, Problems
-from aot.model.arch import find_arch
-from aot.model.labels import Label, find_label, spell
-from aot.model.manifest_summary import Rule
+from aot.manifest.nodes import Node, Problems
+from aot.model.labels import Label, spell
 from aot.model.spec import Scalar, Signature
 
-MAX_VARIANTS = 250_000
-
 T = TypeVar("T")
-Combination = tuple[int, ...]  # a position on each axis
-
-
-class Grid:
-    """The combinations that `exclude` leaves. The axes after the first `fixed` are of `tune`."""
-
-    def __init__(self, axes: Sequence[Axis], fixed: int, exclude: Node, problems: Problems) -> None:
-        self.axes, self.fixed, self._exclude = axes, fixed, exclude
-        self._ranges = [range(len(axis.values)) for axis in axes]
-        total = math.prod(map(len, self._ranges[:fixed]))
-        if total > MAX_VARIANTS:
-            raise Invalid(
-                axes[fixed - 1].values[0].line,
-                "matrix",
-                f"{total} variants is over the limit of {MAX_VARIANTS}. "
-                "Make some dimensions dynamic, or split the manifest.",
-            )
-        rules = [problems.attempt(_rule, item, axes) for item in exclude.items()]
-        self._excluded: dict[Combination, list[tuple[Sequence[int], ...]]] = {}
-        self.rules: list[Rule] = []  # by label, with only the axes that each names
-        for rule in dict.fromkeys(rule for rule in rules if rule):
-            named = (pair for pair in zip(axes, rule, strict=True) if isinstance(pair[1], tuple))
-            self.rules.append({axis.name: [axis.labels[i] for i in at] for axis, at in named})
-            for variant in itertools.product(*rule[:fixed]):
-                self._excluded.setdefault(variant, []).append(rule[fixed:])
-
-    def firsts(self) -> list[Combination]:
-        """Each variant in manifest order, with its first combination of `tune`."""
-        variants = itertools.product(*self._ranges[: self.fixed])
-        found = [at for variant in variants if (at := next(self.tunings(variant), None))]
-        if not found and self._excluded:
-            message = "this excludes every variant. Remove a rule."
-            raise Invalid(self._exclude.key_line, "exclude", message)
-        return found
-
-    def tunings(self, at: Combination) -> Iterator[Combination]:
-        """The variant of `at`, with each of its combinations of `tune`."""
-        variant = at[: self.fixed]
-        tails = itertools.product(*self._ranges[self.fixed :])
-        return (variant + tail for tail in tails if self.allows(variant + tail))
-
-    def allows(self, at: Combination) -> bool:
-        rules, tail = self._excluded.get(at[: self.fixed]), at[self.fixed :]
-        return not rules or not any(all(map(operator.contains, rule, tail)) for rule in rules)
-
-
-def _rule(node: Node, axes: Sequence[Axis]) -> tuple[Sequence[int], ...]:
-    """The positions, on each axis, that one rule of `exclude` covers."""
-    expected = "a mapping such as {arch: sm_80, dtype: float16}"
-    wanted = node.mapping("exclude", expected)
-    if not wanted:
-        raise node.wrong("exclude", expected)
-    by_name = {axis.name: axis for axis in axes}
-    covered: dict[str, Sequence[int]] = {axis.name: range(len(axis.values)) for axis in axes}
-    for name, item in wanted.items():
-        field = f"exclude.{name}"
-        if name not in by_name:
-            raise Invalid(
-                item.key_line, field, f"no axis is named {name!r}. {suggest(name, by_name)}"
-            )
-        labels = by_name[name].labels
-        whole = item.value is None or find_label(labels, item.plain()) is not None
-        positions = []
-        for one in [item] if whole else item.items() or [item]:
-            value = (find_arch(one.text) or one.text) if name == "arch" else one.plain()
-            position = find_label(labels, value)
-            if position is None:
-                hint = suggest(spell(value), map(spell, labels))
-                message = f"this matches nothing: {name} has no value {spell(value)!r}. {hint}"
-                raise Invalid(one.line, field, message)
-            positions.append(position)
-        covered[name] = tuple(sorted(set(positions)))
-    return tuple(covered.values())
 
 
 class Section(Generic[T]):

@@ -11,6 +11,7 @@ from aot.model.labels import spell
 
 T = TypeVar("T")
 
+_MAX_PROBLEMS = 200
 _IDENTIFIER = re.compile(r"[A-Za-z_][A-Za-z0-9_]{0,63}")
 
 # The value of an undefined `$axis`. Reading it stops there, and what is beside it is still checked.
@@ -90,6 +91,11 @@ class Problems:
         self.file = file
         self.found: dict[Problem, None] = {}
 
+    @property
+    def are_many(self) -> bool:
+        """Whether to stop looking, because each further hint would search all of the names."""
+        return len(self.found) > _MAX_PROBLEMS
+
     def add(self, line: int, field: str, message: str) -> None:
         self.found[Problem(self.file, line, field, message)] = None
 
@@ -110,7 +116,7 @@ class Problems:
 
     def check_keys(self, mapping: dict[str, Node], field: str, known: Collection[str]) -> None:
         for key, node in mapping.items():
-            if key not in known:
+            if key not in known and not self.are_many:
                 place = f"{field}.{key}" if field else key
                 self.add(node.key_line, place, f"unknown key {key!r}. {suggest(key, known)}")
 

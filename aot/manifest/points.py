@@ -8,7 +8,8 @@ from typing import Any
 from aot.manifest import checking, expression, matrix, values
 from aot.manifest.axes import Axis
 from aot.manifest.compiler_options import read_options
-from aot.manifest.matrix import Combination, Section
+from aot.manifest.grid import Combination
+from aot.manifest.matrix import Section
 from aot.manifest.model import Point, SourceSpec
 from aot.manifest.nodes import Node, Problems
 from aot.manifest.signature import read_args, read_choice, read_require, with_overlap

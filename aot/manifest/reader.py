@@ -9,8 +9,8 @@ from pathlib import Path
 
 from aot.errors import suggest
 from aot.manifest import ambiguity, matrix, reach, tuning
-from aot.manifest.axes import Axis, Reference, read_arch, read_axis, references
-from aot.manifest.matrix import Combination, Grid
+from aot.manifest.axes import Axis, Reference, read_arch, read_axis, references, variant_size
+from aot.manifest.grid import Combination, Grid
 from aot.manifest.model import Manifest, Point
 from aot.manifest.nodes import Invalid, Node, Problems, Reported
 from aot.manifest.points import CHECKING, Points
@@ -46,7 +46,6 @@ _EXAMPLES = {
     "args": "args: {x: {dtype: float32, shape: [n]}}",
 }
 _KERNEL = re.compile(r"[A-Za-z_][A-Za-z0-9_.-]{0,63}")
-_MAX_PROBLEMS = 200
 
 PointsFactory = Callable[[Problems, Problems], Points]
 Winners = Mapping[Place, Winner]
@@ -115,7 +114,8 @@ class _ManifestReader:
             self.problems.attempt(self.check_reference)
 
         every = [arch, *axes, *tuned]
-        grid = Grid(every, 1 + len(axes), exclude, self.problems)
+        size = variant_size([self[key] for key in _VARYING], every, uses)
+        grid = Grid(every, 1 + len(axes), size, exclude, self.problems)
         make_points = partial(Points, self.keys, name, kind, every, len(axes), self.folder)
         points = list(self.read_points(make_points, grid, winners))
         if self.problems.found:
@@ -227,9 +227,9 @@ class _ManifestReader:
                     self.problems.add(node.key_line, f"{key}.{name}", message)
 
     def check_uses(self, uses: Iterable[Reference], problems: Problems) -> None:
-        axes = ["arch", *self.entries("matrix"), *self.entries("tune")]
+        axes = dict.fromkeys(["arch", *self.entries("matrix"), *self.entries("tune")])
         for use in uses:
-            if (name := use.path[0]) not in axes:
+            if (name := use.path[0]) not in axes and not problems.are_many:
                 hint = suggest(name, axes)
                 if name in self.entries("params"):
                     hint = f"Move {name} from params to matrix, where one value will do."
@@ -246,7 +246,7 @@ class _ManifestReader:
         unclaimed = dict(winners)
         for at in grid.firsts():
             point = points.at(at)
-            if len(self.problems.found) > _MAX_PROBLEMS:
+            if self.problems.are_many:
                 return
             if point and winners:
                 winner = unclaimed.pop(tuning.place_of(point.variant.arch, point.labels), None)

@@ -10,7 +10,7 @@ from typing import Any
 
 from aot.manifest import arithmetic
 from aot.manifest.axes import REFERENCE, Axis, part, references
-from aot.manifest.matrix import Grid
+from aot.manifest.grid import Grid
 from aot.manifest.nodes import Invalid, Node, Problems
 from aot.manifest.signature import conjuncts
 from aot.manifest.values import read_value

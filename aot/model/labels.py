@@ -57,25 +57,33 @@ def find_label(labels: Sequence[Label], value: object) -> int | None:
     >>> [find_label([False, 0.0, -0.0], value) for value in (-0.0, 0, False, 1)]
     [2, 1, 0, None]
     """
-    text = value.__name__ if isinstance(value, type) else spell(value)
-    spelt = [spell(label) for label in labels]
-    if text in spelt:
-        return spelt.index(text)
-    from aot.model.dtypes import find_dtype  # Most starts of the loader never need the table.
+    return LabelIndex(labels).find(value)
 
-    # NumPy's booleans are no `bool`, and print as Python's do.
-    boolean = text.lower() if text in ("True", "False") else None
-    for other in (boolean, find_dtype(text), find_layout(text)):
-        if other in spelt:
-            return spelt.index(other)
-    equal = [
-        (isinstance(label, bool), index)
-        for index, label in enumerate(labels)
-        if isinstance(value, int | float)
-        and label == value
-        and spelt[index].startswith("-") == text.startswith("-")
-    ]
-    return min(equal)[1] if equal else None
+
+class LabelIndex:
+    """The labels of an axis, for many searches like `find_label`'s."""
+
+    def __init__(self, labels: Sequence[Label]) -> None:
+        self.spellings: dict[str, int] = {}
+        self._numbers: dict[tuple[object, bool], int] = {}  # by value, and by having a minus sign
+        for index, label in sorted(enumerate(labels), key=lambda pair: isinstance(pair[1], bool)):
+            self._numbers.setdefault((label, spell(label).startswith("-")), index)
+        for index, label in enumerate(labels):
+            self.spellings.setdefault(spell(label), index)
+
+    def find(self, value: object) -> int | None:
+        text = value.__name__ if isinstance(value, type) else spell(value)
+        if text in self.spellings:
+            return self.spellings[text]
+        from aot.model.dtypes import find_dtype  # Most starts of the loader never need the table.
+
+        # NumPy's booleans are no `bool`, and print as Python's do.
+        boolean = text.lower() if text in ("True", "False") else None
+        for other in (boolean, find_dtype(text), find_layout(text)):
+            if other is not None and other in self.spellings:
+                return self.spellings[other]
+        is_number = isinstance(value, int | float)
+        return self._numbers.get((value, text.startswith("-"))) if is_number else None
 
 
 def has_labels(labels: Mapping[str, Label], chosen: Mapping[str, Label]) -> bool:

@@ -11,6 +11,8 @@ from aot.manifest import load
 
 BOMB = "x-0: &a0 [x, x]\n" + "".join(f"x-{i + 1}: &a{i + 1} [*a{i}, *a{i}]\n" for i in range(25))
 TOWER = "x-0: &a0 [x]\n" + "".join(f"x-{i + 1}: &a{i + 1} [*a{i}]\n" for i in range(40))
+LONG = f"x-a: &a {'x' * 10**5}\nx-b: [{'*a, ' * 5000}]\n"
+WIDE = f" {{dtype: f32, a: {[*range(1000)]}, b: {[*range(100)]}, table: [{[0] * 1000}]}}"
 TENS = ", ".join(f"a{i}: {list(range(10))}" for i in range(30))
 
 
@@ -68,6 +70,8 @@ def faults(project):
         ("{step: 1}", "[" * 5000 + "]" * 5000, "6: nesting is over the limit of 32 levels."),
         ("args:", f"{TOWER}args:", "37: nesting is over the limit of 32 levels."),
         ("args:", f"{BOMB}args:", "23: over the limit of 500000 values, with aliases expanded."),
+        ("args:", f"{LONG}args:", "8: over the limit of 500000 values, with aliases expanded."),
+        ("\n  dtype: [float32, float64]", WIDE, "4: matrix: 100000 variants of 10"),
         ("args:", "#" * 2**21 + "\nargs:", "1: the file is over the limit of 2097152 bytes."),
         ("\n  dtype: [float32, float64]", f" {{dtype: f32, {TENS}}}", f"4: matrix: {10**30} var"),
         (

@@ -172,3 +172,14 @@ def test_the_schema_accepts_the_examples_and_knows_the_readers_keys():
     for old, new in (("params", "parms"), ("shape", "size"), ("kernel: shift", "kernel: a/b")):
         with pytest.raises(jsonschema.ValidationError):
             jsonschema.validate(yaml.safe_load(MANIFEST.replace(old, new)), schema)
+
+
+def test_linked_folders_are_searched_once_each(project):
+    for name in ("second", "unrelated"):
+        (project.root / name).mkdir()
+        text = MANIFEST.replace("kernel: shift", f"kernel: {name}")
+        (project.root / name / "k.yaml").write_text(text.replace("kernels/", "../src/kernels/"))
+    links = {"a": "../second", "b": "../second", "kernels/loop": "..", "above": ".."}
+    for name, target in links.items():
+        (project.folder / name).symlink_to(target)
+    assert [manifest.kernel for manifest in load([project.folder])] == ["shift", "second"]
