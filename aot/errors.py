@@ -143,12 +143,24 @@ class NoVariantError(AotError):
     """
 
 
+class LaunchError(AotError, RuntimeError):
+    """A variant accepted a call, and CUDA refused to launch it or reported an earlier failure.
+
+    Example:
+        >>> try:
+        ...     aot.open("latest")["scale"](np.ones(2, "f4"), np.empty(2, "f4"), 2.0)
+        ... except aot.LaunchError as error:
+        ...     raise SystemExit(f"this GPU cannot go on serving: {error}")
+    """
+
+
 def suggest(word: str, choices: Iterable[str]) -> str:
     """Return a hint for an unknown word: the closest choice, or else a list of the choices."""
     import difflib
+    import itertools
 
-    known = list(choices)
-    close = difflib.get_close_matches(word.lower(), known, n=1)
+    known = list(itertools.islice(choices, 1000))
+    close = difflib.get_close_matches(word[:200].lower(), known, n=1)
     if close:
         return f"Did you mean {close[0]!r}?"
     if not known:

@@ -54,7 +54,7 @@ def operator(kernel: Callable[..., None]) -> Callable[..., None]:
         >>> y
         tensor([3., 3.])
     """
-    return _once(kernel, _define_writing)
+    return _once(operator, kernel, _define_writing)
 
 
 def functional(kernel: Callable[..., None]) -> Callable[..., Any]:
@@ -76,14 +76,15 @@ def functional(kernel: Callable[..., None]) -> Callable[..., Any]:
         >>> scale(torch.ones(2), 3.0)
         tensor([3., 3.])
     """
-    return _once(kernel, _define_allocating)
+    return _once(functional, kernel, _define_allocating)
 
 
-def _once(kernel: object, define: Callable[[Interface], Any]) -> Callable[..., Any]:
+def _once(form: object, kernel: object, define: Callable[[Interface], Any]) -> Callable[..., Any]:
     route = route_of(kernel)
     with lock(__name__):
         if (route, define) not in _operators:
-            _operators[route, define] = define(Interface(route))
+            op = _operators[route, define] = define(Interface(route))
+            op.__reduce_ex__ = lambda protocol: (form, (kernel,))
         found: Callable[..., Any] = _operators[route, define]
     return found
 

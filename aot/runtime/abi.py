@@ -3,6 +3,7 @@
 import ctypes
 import functools
 import os
+from collections.abc import Callable
 from importlib.machinery import PathFinder
 from typing import Any
 
@@ -10,13 +11,25 @@ from aot.runtime.ffi import tvm_ffi
 
 _NAME = "libtvm_ffi.so"
 _NONE, _INT, _FUNCTION = 0, 1, 68  # type indexes
+_CUDA = 2  # DLPack's device type
 _HEADER_BYTES = 24  # of every object
 
 Value = ctypes.c_int64 * 2  # a TVMFFIAny: its type, and its content
 
 
 class FunctionHandle(int):
-    """The address of a function object."""
+    """The address of a function object, and one reference to it."""
+
+    def __new__(cls, address: int) -> "FunctionHandle":
+        handle = super().__new__(cls, address)
+        # At exit, the module's own names may be gone before the last handle is.
+        handle._release = functools.partial(library().TVMFFIObjectDecRef, ctypes.c_void_p(address))
+        return handle
+
+    def __del__(self) -> None:
+        self._release()
+
+    _release: Callable[[], object]
 
 
 @functools.cache
@@ -39,6 +52,13 @@ def version() -> list[int]:
     numbers = (ctypes.c_uint32 * 3)()
     library().TVMFFIGetVersion(numbers)
     return list(numbers)
+
+
+def current_stream(device: int) -> int:
+    """Return the stream that `tvm_ffi.use_raw_stream` has set for a GPU, or 0."""
+    get = library().TVMFFIEnvGetStream
+    get.restype = ctypes.c_void_p
+    return get(_CUDA, device) or 0
 
 
 def call(export: Any, *args: int | None) -> int:

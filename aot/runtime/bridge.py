@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
 from aot.runtime import abi, frameworks
-from aot.runtime.ffi import tvm_ffi
+from aot.runtime.ffi import launch_error, tvm_ffi
 
 # For each type that has been seen, one of:
 # - the address of its DLPack exchange API;
@@ -62,6 +62,8 @@ def _kind_of(cls: type) -> object:
         return None
     if hasattr(cls, "__dlpack_c_exchange_api__"):
         return _exchange_api(cls.__dlpack_c_exchange_api__)
+    if frameworks.is_other_array(cls):
+        return frameworks.export_other, abi.current_stream
     if hasattr(cls, "__dlpack__"):
         return _EXPORT, None
     if frameworks.is_boolean(cls):
@@ -94,5 +96,5 @@ def _exchange_api(capsule: object) -> int | None:
 
 
 def _raise(kind: bytes, message: bytes) -> NoReturn:
-    """Raise a kernel's error as tvm-ffi would."""
-    raise tvm_ffi().core.Error(kind.decode(), message.decode(errors="replace"), "").py_error()
+    error = tvm_ffi().core.Error(kind.decode(), message.decode(errors="replace"), "")
+    raise launch_error(error.py_error())

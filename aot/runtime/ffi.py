@@ -9,6 +9,7 @@ from aot import errors
 from aot.runtime.locks import lock
 
 _ERRORS = {f"aot.{name}": cls for name, cls in vars(errors).items() if name.endswith("Error")}
+_CUDA_KINDS = "CUDADialectError", "RuntimeError"
 _loaded: list[Any] = []
 
 
@@ -39,6 +40,17 @@ def tvm_ffi() -> Any:
             module.register_error(kind, cls)
         _loaded.append(module)
     return module
+
+
+def launch_error(error: Exception) -> Exception:
+    """Return `error`, or a `LaunchError` if it is a kernel's report of a CUDA error."""
+    raised = getattr(error, "__tvm_ffi_error__", None)
+    if raised is None or raised.kind not in _CUDA_KINDS:
+        return error
+    return errors.LaunchError(
+        "CUDA did not launch the kernel. Check its grid, block and shared memory, and whether "
+        f"earlier work on this GPU failed. CUDA's report: {raised.message}"
+    )
 
 
 def carry(error: errors.AotError) -> Any:

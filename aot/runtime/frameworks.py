@@ -5,15 +5,17 @@ CuPy. It refuses NumPy's booleans, and its arrays that are read-only or have a d
 `ml_dtypes`. It has no type for the upper half of uint64.
 """
 
+import contextlib
 import ctypes
 import functools
 import struct
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 from aot.errors import NoVariantError
-from aot.runtime.ffi import tvm_ffi
+from aot.runtime import abi
+from aot.runtime.ffi import launch_error, tvm_ffi
 
 CUDA, _MANAGED = 2, 13  # DLPack's device types
 _COMPLEX = 5  # a type code
@@ -23,6 +25,9 @@ _DTYPE_OFFSET = 52  # in a DLManagedTensorVersioned
 capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
     ("PyCapsule_GetPointer", ctypes.pythonapi)
 )
+
+# tvm-ffi converts a type that has one of these by its own rules, and finds its stream.
+_OWN_PROTOCOLS = "__dlpack_c_exchange_api__", "__tvm_ffi_object__", "__tvm_ffi_env_stream__"
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 _untraced: list[Callable[..., Any]] = []
@@ -71,6 +76,22 @@ def is_boolean(cls: type) -> bool:
     return cls is getattr(sys.modules.get("numpy"), "bool_", None)
 
 
+@functools.cache
+def is_other_array(cls: type) -> bool:
+    """Whether `cls` is an array type that DLPack's `stream` argument is the only way to order."""
+    ours = getattr(sys.modules.get("numpy"), "ndarray", ())
+    known = issubclass(cls, (ours, getattr(sys.modules.get("tvm_ffi"), "Tensor", ())))
+    own_rules = any(hasattr(cls, name) for name in _OWN_PROTOCOLS)
+    return hasattr(cls, "__dlpack__") and not (known or own_rules or framework_of(cls))
+
+
+def export_other(array: Any) -> Any:
+    """A DLPack capsule whose producer has made the launch's stream wait for its content."""
+    kind, device = array.__dlpack_device__() if hasattr(array, "__dlpack_device__") else (0, 0)
+    stream = abi.current_stream(device) if kind in (CUDA, _MANAGED) else 0
+    return array.__dlpack__(stream=stream) if stream else array.__dlpack__()
+
+
 def call(
     function: Callable[..., Any],
     args: Sequence[Any],
@@ -83,25 +104,52 @@ def call(
     """
     import numbers
 
-    ffi, adapted, stream = tvm_ffi(), list(args), None
-    for position, arg in enumerate(args):
-        cls: type = type(arg)
+    ffi, adapted = tvm_ffi(), list(args)
+    devices: dict[Callable[[int], int], int] = {}  # by the way to find a framework's stream
+    types: list[type] = [*map(type, args)]
+    for position, (arg, cls) in enumerate(zip(args, types, strict=True)):
         if framework := framework_of(cls):
             try:
                 tensor = adapted[position] = ffi.from_dlpack(framework.export(arg))
             except BufferError as error:
                 raise refusal(position, str(error)) from None
             kind, device = tensor.__dlpack_device__()
-            if kind == CUDA and (stream is None or framework.current_stream is _torch_stream):
-                stream = ffi.device("cuda", device), framework.current_stream(device)
+            if kind == CUDA:
+                devices[framework.current_stream] = device
         elif is_boolean(cls):
             adapted[position] = bool(arg)
         elif isinstance(arg, numbers.Integral) and not -(2**63) <= (value := int(arg)) < 2**63:
             adapted[position] = ctypes.c_void_p(value) if value >> 64 == 0 else _Oversized(value)
-    if stream is None:
-        return _call(function, adapted, outputs)
-    with ffi.use_raw_stream(*stream):
-        return _call(function, adapted, outputs)
+    with _on_stream(devices) if devices else contextlib.nullcontext():
+        for position, arg in enumerate(args):
+            if is_other_array(types[position]):
+                try:
+                    adapted[position] = ffi.from_dlpack(export_other(arg))
+                except (BufferError, RuntimeError, TypeError) as error:  # deleted, sparse or traced
+                    raise refusal(position, f"cannot be passed through DLPack: {error}") from error
+        try:
+            return _call(function, adapted, outputs)
+        except Exception as error:
+            raise launch_error(error) from None
+
+
+@contextlib.contextmanager
+def _on_stream(devices: dict[Callable[[int], int], int]) -> Iterator[None]:
+    """Set the launch's stream. If it is torch's, order it with CuPy's in both directions."""
+    find = _torch_stream if _torch_stream in devices else _cupy_stream
+    ffi, device = tvm_ffi(), devices[find]
+    stream, other = find(device), _cupy_stream(device) if _cupy_stream in devices else None
+    with ffi.use_raw_stream(ffi.device("cuda", device), stream):
+        # A graph cannot depend on a stream that is not being captured.
+        if other in (None, stream) or sys.modules["torch"].cuda.is_current_stream_capturing():
+            yield
+            return
+        cuda = sys.modules["torch"].cuda
+        torchs = cuda.current_stream(device)
+        cupys = cuda.ExternalStream(other, device) if other else cuda.default_stream(device)
+        torchs.wait_stream(cupys)
+        yield
+        cupys.wait_stream(torchs)
 
 
 def restore(arg: Any) -> Any:

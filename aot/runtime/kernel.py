@@ -39,6 +39,17 @@ class Launcher(functools.partial[None]):
     """
 
     route: "Route"
+    # What pickle calls to get it again, and with which arguments.
+    origin: tuple[Callable[..., Any], tuple[Any, ...]]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return self.origin
+
+    def __copy__(self) -> "Launcher":
+        return self
+
+    def __deepcopy__(self, memo: object) -> "Launcher":
+        return self
 
     def __repr__(self) -> str:
         return f"<aot kernel {self.route.kernel.name}>"
@@ -67,6 +78,7 @@ class Route:
     ) -> None:
         self.signatures, self._observer = signatures, observer
         self.kernel, self.release, self.chosen, self._load = kernel, release, chosen, load
+        self._name = release, kernel.name  # of its lock, because a name is never forgotten
         self.misses = 0
         self._links: list[_Link] = []
         self._outputs = {kernel.args.index(name): name for name in kernel.outputs}
@@ -84,14 +96,17 @@ class Route:
         self, chip: int | None, args: Sequence[Any] | None, nearest: "LibraryVariant | None" = None
     ) -> None:
         """`args` has its tensors as `TensorInfo`, and is None if they have no one device."""
-        with lock(self):
+        with lock(self._name):
             self.misses += 1
         if self._observer:
             self._observer.missed(self.kernel, self.chosen, chip, args, nearest)
 
     def native_function(self, devices: Iterable[Device]) -> Any:
-        """A tvm-ffi function that serves `devices` in C, for a caller that sets the stream."""
-        with lock(self):
+        """A tvm-ffi function that serves `devices` in C, for a caller that sets the stream.
+
+        The caller must keep this route for as long as it keeps the function.
+        """
+        with lock(self._name):
             for device in devices:
                 archs = runnable(_chip_of(device), self.kernel.libraries)
                 while self._extend(device, archs):
@@ -100,7 +115,7 @@ class Route:
         return tvm_ffi().convert(chain)
 
     def _first_call(self, *args: Any) -> None:
-        with lock(self):
+        with lock(self._name):
             if self._bridged is None:
                 self._bridged = bridge.takes(args)
         self._declined(0, *args)
@@ -126,7 +141,7 @@ class Route:
 
     def _advance(self, length: int, device: Device) -> bool:
         archs = runnable(_chip_of(device), self.kernel.libraries)
-        with lock(self):
+        with lock(self._name):
             if len(self._links) == length and not self._extend(device, archs):
                 return False
             self._rebind()
@@ -146,7 +161,7 @@ class Route:
     def _ffi_chain(self) -> Any:
         if (chain := self._chain) is not None:
             return chain
-        with lock(self):
+        with lock(self._name):
             if self._chain is None:
                 self._chain = self._make_chain()
             return self._chain
@@ -155,7 +170,11 @@ class Route:
         return self._links[0].native.bridge if self._bridged and self._links else None
 
     def _make_chain(self) -> Any:
-        chain = tvm_ffi().convert(functools.partial(self._handle, len(self._links)))
+        import weakref
+
+        # The garbage collector cannot see a cycle that passes through tvm-ffi.
+        route, length = weakref.proxy(self), len(self._links)
+        chain = tvm_ffi().convert(lambda *args: route._handle(length, *args))
         for link in reversed(self._links):
             chain = link.native.bind(*self._binding(link, chain))
         # With no library yet, no dispatcher is there to raise the error that the handler returns.
@@ -176,6 +195,7 @@ class Route:
             chain = way.end
             for link in reversed(self._links):
                 chain = link.native.bind_bare(*self._binding(link, chain))
+                self._retired.append(chain)
             target = way.wrap(chain, functools.partial(self._declined, len(self._links)))
         else:
             target = self._adapted_call

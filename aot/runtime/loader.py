@@ -5,7 +5,7 @@ import os
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
-from aot.errors import NotFoundError, NoVariantError, suggest
+from aot.errors import NotFoundError, NoVariantError, StoreError, suggest
 from aot.model.labels import choose_labels, spell
 from aot.model.release import Kernel
 from aot.runtime import compatibility, native
@@ -55,6 +55,7 @@ def open(
     url = store_url(store)
     fetcher = Fetcher(url, DiskCache(cache_dir), offline)
     kernels = Kernels(fetcher, fetcher.resolve(ref))
+    kernels._origin = url, cache_dir, offline
     if metrics := os.environ.get("AOT_METRICS_URL"):
         from aot.metrics.reporter import observe
 
@@ -62,11 +63,27 @@ def open(
     return kernels
 
 
+def _reopen(digest: str, store: str | None, cache_dir: Any, offline: bool) -> "Kernels":
+    """Open a pickled release. Its digest pins the bytes, so this machine's store will do too."""
+    try:
+        return open(digest, store=store, cache_dir=cache_dir, offline=offline)
+    except (NotFoundError, StoreError) as error:
+        try:
+            return open(digest, offline=offline)
+        except (NotFoundError, StoreError):
+            raise error from None
+
+
+def _get_again(kernels: "Kernels", name: str, labels: dict[str, Any]) -> Callable[..., None]:
+    return kernels.get(name, **labels)
+
+
 class Kernels:
     """An open release. Create one with `aot.open`. It stays the same when its tag moves.
 
     `kernels[name]` is short for `kernels.get(name)`. Iteration, `len` and `in` work on the
-    kernels' names.
+    kernels' names. A copy of it or of a kernel is the same object, and a pickle holds only the
+    release's digest and where it was found.
 
     Example:
         >>> kernels = aot.open("latest")
@@ -81,6 +98,20 @@ class Kernels:
         self._asked: dict[object, Callable[..., None]] = {}
         self._natives: dict[str, native.Native] = {}
         self._observer: ReleaseObserver | None = None
+        self._origin: tuple[str, Any, bool] = "", None, False  # The arguments of `open`.
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        from aot.store.redaction import redact
+
+        store, *others = self._origin
+        # People share pickles, so an address with a secret stays out.
+        return _reopen, (self.digest, store if redact(store) == store else None, *others)
+
+    def __copy__(self) -> "Kernels":
+        return self
+
+    def __deepcopy__(self, memo: object) -> "Kernels":
+        return self
 
     @property
     def digest(self) -> str:
@@ -143,6 +174,7 @@ class Kernels:
         key = name, *(f"{axis}={spell(label)}" for axis, label in chosen.items())
         signatures = functools.partial(self._fetcher.signatures, self.digest, kernel)
         fresh = Route(kernel, self.digest, chosen, self._load, signatures, self._observer)
+        fresh.launcher.origin = _get_again, (self, name, chosen)
         route = self._routes.setdefault(key, fresh)
         self._asked[question] = route.launcher
         return route.launcher

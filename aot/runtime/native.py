@@ -30,7 +30,7 @@ class Native:
         return tvm_ffi().Function.__from_extern_c__(address)
 
     def bind_bare(self, *args: int | None) -> abi.FunctionHandle:
-        """Call `bind` without tvm-ffi. The result is never freed: a thread may be running it."""
+        """Call `bind` without tvm-ffi. Keep the result for as long as a thread may run it."""
         return abi.FunctionHandle(abi.call(self._export("bind"), *args))
 
     @cached_property

@@ -15,6 +15,10 @@ PROBE = """
 #include <tvm/ffi/extra/c_env_api.h>
 int __tvm_ffi_SYMBOL(void* self, TVMFFIAny* args, int count, TVMFFIAny* result) {
   DLTensor* y = args[1].type_index == kTVMFFITensor ? (void*)(args[1].v_obj + 1) : args[1].v_ptr;
+  if (y->shape[0] == 7) {
+    TVMFFIErrorSetRaisedFromCStr("CUDADialectError", "CUDA Error Code: 701");
+    return -1;
+  }
   *(void**)y->data = TVMFFIEnvGetStream(kDLCUDA, y->device.device_id);
   return 0;
 }
@@ -48,6 +52,35 @@ CALLS = """
     print(memory[0])
 """
 
+OTHERS = """
+    import ctypes, sys, numpy, aot, tvm_ffi
+    from aot.runtime.bridge import Bridge
+    from stand_ins import FakeTensor
+
+    class Array(FakeTensor):
+        def __dlpack__(self, stream=None):
+            if self.shape == (5,):
+                raise RuntimeError("it was deleted")
+            told.add(stream)
+            return super().__dlpack__()
+        def __dlpack_device__(self):
+            return self.device
+
+    ctypes.CDLL("libcudart.so.13")
+    if sys.argv[3] == "tvm-ffi":
+        Bridge.of = lambda library: None
+    shift = aot.open(store=sys.argv[1], cache_dir=sys.argv[2])["shift"]
+    memory = numpy.zeros(2, "uint64")
+    for stream, size in [(0, 4), (7000, 4), (0, 4), (0, 5), (0, 7)]:
+        told = set()
+        try:
+            with tvm_ffi.use_raw_stream(tvm_ffi.device("cuda", 0), stream):
+                shift(*[Array("float32", (size,), (1,), memory.ctypes.data, 0, (2, 0))] * 2)
+            print(memory[0], *told)
+        except aot.AotError as error:
+            print(type(error).__name__, isinstance(error, RuntimeError), *str(error).split())
+"""
+
 
 @pytest.fixture(scope="module")
 def project(tmp_path_factory):
@@ -71,3 +104,12 @@ def project(tmp_path_factory):
 def test_cupys_managed_arrays_launch_on_its_current_stream(project, way):
     streams = in_mock(project, CALLS, project.store, project.cache, way)
     assert streams.split() == ["5000", "5000", "5005", "5000", "0"]
+
+
+@pytest.mark.parametrize("way", ["bridge", "tvm-ffi"])
+def test_another_library_is_told_the_stream_and_failures_are_our_errors(project, way):
+    output = in_mock(project, OTHERS, project.store, project.cache, way)
+    *streams, deleted, failed = output.splitlines()
+    assert streams == ["0 None", "7000 7000", "0 None"]
+    assert deleted.startswith("NoVariantError") and "x cannot be passed through DLPack" in deleted
+    assert failed.startswith("LaunchError True") and failed.endswith("CUDA Error Code: 701")
