@@ -61,7 +61,10 @@ def _parameters(entry: Import, folder: Path) -> set[str] | None:
         path = Path(__file__).parents[2].joinpath(*entry.source.split(".")).with_suffix(".py")
     if not path.is_file() or path.suffix != ".py":
         return None
-    tree = ast.parse(path.read_bytes())
+    try:
+        tree = ast.parse(path.read_bytes())
+    except (RecursionError, MemoryError):
+        return None
     match _bindings(tree, entry.name):
         case [ast.ClassDef(bases=[], keywords=[], decorator_list=[]) as owner]:
             functions = [*_bindings(owner, "__init__"), *_bindings(owner, "__call__")]

@@ -51,19 +51,23 @@ def read_import(node: Node, field: str, folder: Path) -> Import:
 
 @functools.lru_cache(maxsize=16)
 def _defined_names(source: bytes) -> frozenset[str]:
-    def bound(tree: ast.AST) -> Iterator[str]:
-        for child in ast.iter_child_nodes(tree):
-            if isinstance(child, ast.FunctionDef | ast.ClassDef):
-                yield child.name
-            elif isinstance(child, ast.alias):
-                yield child.asname or child.name.partition(".")[0]
-            elif isinstance(child, ast.Name):
-                if isinstance(child.ctx, ast.Store) or child.id == "globals":
-                    yield child.id
-            else:
-                yield from bound(child)
-
-    return frozenset(bound(ast.parse(source)))
+    try:
+        pending: list[ast.AST] = [ast.parse(source)]
+    except (RecursionError, MemoryError):  # It is nested too deeply to tell. The compile will.
+        return frozenset("*")
+    names = set()
+    while pending:
+        node = pending.pop()
+        if isinstance(node, ast.FunctionDef | ast.ClassDef):
+            names.add(node.name)
+        elif isinstance(node, ast.alias):
+            names.add(node.asname or node.name.partition(".")[0])
+        elif isinstance(node, ast.Name):
+            if isinstance(node.ctx, ast.Store) or node.id == "globals":
+                names.add(node.id)
+        else:
+            pending += ast.iter_child_nodes(node)
+    return frozenset(names)
 
 
 def _relative(path: str, node: Node, field: str) -> str:
