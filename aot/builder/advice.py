@@ -1,11 +1,16 @@
 """Add local paths and advice to a compile's errors and warnings, which a worker cannot do."""
 
+import glob
+import itertools
 import os
 import re
 from collections.abc import Iterable, Iterator
+from pathlib import Path
 
 from aot.builder.plan import Planned, PlannedLibrary
+from aot.builder.sources import Snapshot
 from aot.compiler.driver.probes import NEARBY
+from aot.compiler.forkserver import KEEPS_FILES
 from aot.compiler.outcome import SOURCES, CompileResult
 from aot.manifest import Manifest
 from aot.manifest.tuning import tuning_path
@@ -28,9 +33,32 @@ def error_text(planned: Planned, outcome: CompileResult) -> str | None:
             "\nThe compile sees only the files in its cache key. Add "
             f"`sources: [{os.path.relpath(path, folder)}]` to {planned.manifest.path}."
         )
-    if module := outcome.missing_module:
-        text += f"\n{'Or else: ' * bool(path)}Install {module!r} where the kernel is compiled."
-    return text
+    module = outcome.missing_module
+    if not module or (path and module.rpartition(".")[2] in (path.stem, path.parent.name)):
+        return text
+    if nearby := _folder_with(module, planned.snapshot):
+        return (
+            f"{text}\n{module} is in {nearby}, where imports do not look. Add "
+            f"`import_roots: [{os.path.relpath(nearby, folder)}]` to {planned.manifest.path}."
+        )
+    top, sources = module.partition(".")[0], planned.snapshot.sources
+    if module != top and top not in sources.imports:
+        return f"{text}\n{top} is one of your own folders, and holds no such module."
+    return f"{text}\n{'Or else: ' * bool(path)}Install {module!r} where the kernel is compiled."
+
+
+def _folder_with(module: str, snapshot: Snapshot) -> Path | None:
+    """Find a module above the kernel's import roots, or in a folder in or beside one of them."""
+    roots = [Path(os.path.normpath(snapshot.root / name)) for name in snapshot.sources.roots]
+    above = (parent for root in roots for parent in root.parents)
+    beside = (one for root in roots for top in (root, root.parent) for one in sorted(top.glob("*")))
+    for folder in itertools.chain(above, beside):
+        place = folder.joinpath(*module.split("."))
+        if folder not in roots and (
+            os.path.isfile(f"{place}.py") or glob.glob("*.py", root_dir=place)
+        ):
+            return folder
+    return None
 
 
 def warnings(planned: Planned, outcome: CompileResult) -> list[str]:
@@ -46,7 +74,12 @@ def warnings(planned: Planned, outcome: CompileResult) -> list[str]:
 
 
 def manifest_warnings(manifests: Iterable[Manifest]) -> Iterator[str]:
+    ignored = "has no effect on a build. For a variant's PTX and cubin, run `aot dump`."
+    yield from (f"{name} {ignored}" for name in os.environ if name.startswith("CUTE_DSL_KEEP"))
     for manifest in manifests:
+        names = {name for point in manifest.points for name in point.variant.env}
+        for name in sorted(filter(KEEPS_FILES.fullmatch, names)):
+            yield f"{manifest.path}: env.{name} {ignored}"
         yield from (
             f"{error} Until then, its variants cannot be verified."
             for error in manifest.check_errors

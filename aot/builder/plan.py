@@ -112,7 +112,7 @@ class _Checks:
             if imports := point.check.imports:
                 # The reference may need the same data files as the kernel.
                 data = tuple(name for name in point.source_spec.files if not name.endswith(".py"))
-                source_spec = SourceSpec(imports, data, ())
+                source_spec = SourceSpec(imports, data, (), point.source_spec.roots)
                 if source_spec not in self._snapshots:
                     self._snapshots[source_spec] = take_snapshot(self._folder, source_spec)
                 snapshot = self._snapshots[source_spec]

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from aot.builder.import_path import added_folders
 from aot.compiler.imports import Imported, imports_of
 from aot.errors import BuildError
 from aot.manifest import SourceSpec
@@ -28,8 +29,9 @@ def take_snapshot(folder: Path, program: SourceSpec, seen: Iterable[Path] = ()) 
     """Read the sources of the manifest in `folder`. Their root also contains `seen`."""
     files = {t.source: _inside(folder, t.source) for t in program.imports if t.is_file}
     roots = [_import_root(path) for path in files.values()]
-    roots = list(dict.fromkeys([*roots, folder, *(path.parent for path in files.values())]))
-    search = _Search(roots)
+    roots += [folder, *(path.parent for path in files.values())]
+    roots = list(dict.fromkeys([*roots, *(_inside(folder, name) for name in program.roots)]))
+    search = _Search(roots, set(files.values()))
     for path in files.values():
         search.add_module(path, always=True)
     for target in program.imports:
@@ -79,8 +81,12 @@ def _module_name(path: Path, folder: Path) -> str:
 
 
 class _Search:
-    def __init__(self, roots: Sequence[Path]) -> None:
-        self.roots = roots
+    """Adds to `roots` each folder that one of `entries` imports from when it runs as a script."""
+
+    def __init__(self, roots: list[Path], entries: set[Path]) -> None:
+        self.roots, self._entries = roots, entries
+        self._script_roots: list[Path] = []
+        self._added: list[Path] = []  # the folders that the sources put on sys.path themselves
         self.files: dict[Path, bytes] = {}
         self.external: set[str] = set()
         self.preload: dict[str, None] = {}
@@ -116,6 +122,11 @@ class _Search:
         except OSError as error:
             raise BuildError(f"cannot read {path}: {error.strerror}. Check the file.") from None
         if path.suffix == ".py":
+            for added in added_folders(path, self.files[path]):
+                if not added.as_script:
+                    self._added.append(added.path)
+                elif path in self._entries:
+                    self._script_roots.append(added.path)
             for item in imports_of(self.files[path]):
                 yield from self._follow(item._replace(always=always and item.always), path.parent)
 
@@ -131,16 +142,22 @@ class _Search:
         if item.level:
             bases = list([folder, *folder.parents][item.level - 1 : item.level])
         else:
+            for root in self._script_roots if parts[0] not in sys.stdlib_module_names else ():
+                if any(_candidates(root, parts, item.names)) and not self._is_local(parts, item):
+                    self.roots.append(root)
             # Also search the importer's folder, because some files add it to sys.path.
-            bases = list(dict.fromkeys([*self.roots, folder]))
+            bases = list(dict.fromkeys([*self.roots, folder, *self._added]))
         for base in bases:
             yield from ((path, item.always) for path in _candidates(base, parts, item.names))
         if item.level or parts[0] in sys.stdlib_module_names:
             return
-        if not any(path for root in self.roots for path in _candidates(root, parts, item.names)):
+        if not self._is_local(parts, item):
             self.external.add(parts[0])
             if item.always:
                 self.preload[item.module] = None
+
+    def _is_local(self, parts: list[str], item: Imported) -> bool:
+        return any(path for root in self.roots for path in _candidates(root, parts, item.names))
 
 
 def _candidates(base: Path, parts: list[str], names: Sequence[str]) -> Iterator[Path]:

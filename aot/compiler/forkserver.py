@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import site
 import sys
@@ -48,6 +49,8 @@ sys.path[:] = settings["path"]
 from aot.compiler.driver.server import main
 main(settings)
 """
+# The DSL's variables that only leave files behind, in places which other compiles would share.
+KEEPS_FILES = re.compile(r"CUTE_DSL_(KEEP(_\w+)?|DUMP_DIR|CACHE_DIR|LOG_TO_FILE|DRYRUN)")
 
 
 class ServerLost(BuildError):
@@ -170,7 +173,7 @@ def _environment(arch: str, declared: Mapping[str, str], scratch: Path) -> dict[
         # Thread pools do not survive a fork.
         "OMP_NUM_THREADS": "1",
         "OPENBLAS_NUM_THREADS": "1",
-        **declared,
+        **{name: text for name, text in declared.items() if not KEEPS_FILES.fullmatch(name)},
         "CUDA_VISIBLE_DEVICES": "",
         # The DSL reads this once, at import, and would otherwise ask the GPU.
         "CUTE_DSL_ARCH": "sm_80" if arch == HOST else arch,

@@ -10,6 +10,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import asdict
 from functools import partial
 from pathlib import Path
+from typing import TypeVar
 
 from aot.compiler import cubin, packages
 from aot.compiler.forkserver import CompileLimits, ForkServer, ServerLost, stage
@@ -26,6 +27,8 @@ from aot.model.recipe import Context, Recipe, source_key, symbol_of
 from aot.store import Store, checksummed
 
 _log = logging.getLogger(__name__)
+
+T = TypeVar("T")
 
 _ATTEMPTS = 3
 _KILLED = (signal.SIGKILL, signal.SIGTERM)
@@ -76,6 +79,20 @@ class Compiler:
             # The server removes its scratch folder even if the build is killed.
             fixed_objects(self.installation, recipe.variant.arch, server.scratch)
 
+    def dump(self, recipe: Recipe) -> tuple[CompileResult, dict[str, bytes]]:
+        """Compile without the cache, and return the object, PTX and cubin by their suffixes."""
+
+        def write(folder: Path) -> None:
+            stage(folder, recipe, self._files(recipe.context))
+            (folder / "keep").touch()
+
+        def read(folder: Path, _: CompileResult) -> dict[str, bytes]:
+            paths = (path for end in ("ptx", "cubin", "o") for path in folder.glob(f"*.{end}"))
+            return {path.suffix: path.read_bytes() for path in paths}
+
+        result, files = self._compile_with_retries(recipe, write, read, CompileLimits())
+        return result, files or {}
+
     def _compile(self, job: CompileJob, slot: Slot, check_cache: bool) -> CompileResult:
         """Put the recipe's object in the store, or return the reason why it does not compile.
 
@@ -120,9 +137,9 @@ class Compiler:
         self,
         recipe: Recipe | None,
         write: Callable[[Path], None],
-        read: Callable[[Path, CompileResult], checksummed.StoredRecord],
+        read: Callable[[Path, CompileResult], T],
         limits: CompileLimits,
-    ) -> tuple[CompileResult, checksummed.StoredRecord | None]:
+    ) -> tuple[CompileResult, T | None]:
         """Retry if the process was killed from outside, which may not be the kernel's fault."""
         for left in reversed(range(_ATTEMPTS)):
             try:

@@ -13,13 +13,19 @@ class Imported(NamedTuple):
     always: bool  # it runs whenever the file does
 
 
-def imports_of(source: bytes) -> list[Imported]:
+def parse(source: bytes) -> ast.Module | None:
+    """Return None for a file that is invalid, or nested too deeply."""
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
-            tree = ast.parse(source)
-    except (SyntaxError, ValueError, RecursionError, MemoryError):  # or it is nested too deeply
+            return ast.parse(source)
+    except (SyntaxError, ValueError, RecursionError, MemoryError):
         # If the compile does import this file, it reports the error with its line.
+        return None
+
+
+def imports_of(source: bytes) -> list[Imported]:
+    if not (tree := parse(source)):
         return []
     top_level = set(tree.body)
     return [found for node in ast.walk(tree) for found in _imports_at(node, node in top_level)]

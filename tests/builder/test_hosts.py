@@ -111,6 +111,7 @@ def test_a_long_chain_of_imports_and_a_deep_expression_build(project):
         project.write(f"kernels/m{step}.py", f"from m{step + 1} import FACTOR\n")
     project.write("kernels/m500.py", "FACTOR = " + "0 + " * 4000 + "3\n")
     project.write("kernels/constants.py", "from m0 import FACTOR\n")
+    project.append("kernels/shift.py", "DEEP = " + "0 + " * 1500 + "1\n")
     assert counts(project.build()) == (1, 0)
     assert project.shifted() == 31
 

@@ -18,6 +18,7 @@ from urllib.parse import unquote
 
 from aot.compiler.driver import dsl
 from aot.compiler.driver.binding import Refusal
+from aot.compiler.driver.dsl.options import relative_locations
 from aot.compiler.driver.export import compile_recipe
 from aot.compiler.driver.input_guard import InputGuard
 from aot.compiler.driver.probes import STAGED, distribution_name
@@ -99,7 +100,8 @@ def _compile(folder: Path, guard: InputGuard) -> dict[str, Any]:
     sys.path[:0] = guard.roots
     importlib.invalidate_caches()
     try:
-        warnings = compile_recipe(recipe, folder / "object.o")
+        with relative_locations(str(staged)):
+            warnings = compile_recipe(recipe, folder / "object.o")
     except Refusal as refusal:
         return {"error": str(refusal)}
     except BaseException as error:

@@ -1,9 +1,10 @@
 """Compile one variant with the DSL, and write its object file."""
 
-import functools
 import inspect
 import json
-from collections.abc import Callable, Collection
+import os
+import re
+from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +17,7 @@ from aot.compiler.driver import dsl
 from aot.compiler.driver.binding import Binder, Refusal, dsl_type, parameters
 from aot.compiler.driver.capture import Replay, capture
 from aot.compiler.driver.captured_args import Place
+from aot.compiler.driver.dsl.options import compiler_with
 from aot.compiler.driver.offsets import find_limits
 from aot.model import conditions
 from aot.model.recipe import Recipe
@@ -30,7 +32,7 @@ def compile_recipe(recipe: Recipe, path: Path) -> list[str]:
     function = binder.load(variant.entry)
     if variant.kind == "expr":
         kernel = binder.call(function, what, {"signature": variant.signature})
-        export(kernel, kernel.exported, variant.arch, recipe.symbol, path)
+        export(kernel, kernel.exported, variant.arch, recipe.symbol, path, own=variant.options)
         return _unbound(variant, binder)
     if variant.kind == "capture":
         return _compile_capture(recipe, function, binder, path)
@@ -50,7 +52,9 @@ def compile_recipe(recipe: Recipe, path: Path) -> list[str]:
         binder.call(function, what, dict(zip([*names, "stream"], args, strict=True)))
 
     long = _long_places(variant)
-    launches = export(body, variant.signature, variant.arch, recipe.symbol, path, long)
+    launches = export(
+        body, variant.signature, variant.arch, recipe.symbol, path, long, own=variant.options
+    )
     return _review(variant, binder, what, launches, "stream" in taken)
 
 
@@ -61,7 +65,16 @@ def _compile_capture(recipe: Recipe, adapter: Any, binder: Binder, path: Path) -
     fakes = dict(zip(names, _fakes(signature, variant.arch), strict=True))
     replay = Replay(captured, variant, fakes, binder)
     long = replay.long | _long_places(variant)
-    launches = export(replay, signature, variant.arch, recipe.symbol, path, long, captured.options)
+    launches = export(
+        replay,
+        signature,
+        variant.arch,
+        recipe.symbol,
+        path,
+        long,
+        captured.options,
+        variant.options,
+    )
     review = _review(variant, binder, captured.name, launches, bool(replay.streams))
     return replay.warnings + review + standin.notes()
 
@@ -96,8 +109,12 @@ def export(
     path: Path,
     long: Collection[Place] = (),
     options: dsl.Options = "",
+    own: Mapping[str, str] | None = None,
 ) -> bool:
-    """Compile `body(*args, stream)`, and return whether it launches on a GPU."""
+    """Compile `body(*args, stream)`, and return whether it launches on a GPU.
+
+    `options` are a captured library's, and `own` the manifest's.
+    """
     fakes, limits = _fakes(signature, arch, long), []
 
     def traced(*args: Any) -> None:
@@ -115,7 +132,8 @@ def export(
     exec(f"def launch({names}): body({names}{', None' if arch == 'host' else ''})", scope)
     launch = cute.jit(preprocess=False)(scope["launch"])
 
-    code, launches = dsl.compile_object(_compiler(options, arch), launch, fakes, symbol)
+    compiler = compiler_with(options, {**(own or {}), **_fixed_options(arch, path.parent)})
+    code, launches = dsl.compile_object(compiler, launch, fakes, symbol)
     if any(not conditions.names(limit) for limit in limits):
         raise Refusal(
             f"a tensor has more than {INT32_MAX} elements, and the kernel computes its offsets "
@@ -126,13 +144,18 @@ def export(
     return launches
 
 
-def _compiler(options: dsl.Options, arch: str) -> Any:
-    """Return `cute.compile` with a library's options, followed by cute-aot's own."""
-    if isinstance(options, str):
-        target = "" if arch == "host" else f" --gpu-arch {arch}"
-        return functools.partial(cute.compile, options=f"{options} --enable-tvm-ffi{target}")
-    targets = () if arch == "host" else (cute.GPUArch(arch),)
-    return cute.compile[(*options, cute.EnableTVMFFI, *targets)]
+def _fixed_options(arch: str, folder: Path) -> dict[str, str]:
+    """Return the options that the build decides. Any file that the DSL keeps goes to `folder`."""
+    # The DSL applies this variable last.
+    chosen = os.environ.get("CUTE_DSL_COMPILER_OPT", "")
+    if found := re.search("cubin-chip|gpu-arch|host-target", chosen):
+        raise Refusal(f"env.CUTE_DSL_COMPILER_OPT has {found[0]}, which `arch` sets. Remove it.")
+    options = {"--enable-tvm-ffi": "", "--dump-dir": str(folder)}
+    if arch != "host":
+        options["--gpu-arch"] = arch
+        if (folder / "keep").exists():
+            options |= {"--keep-ptx": "", "--keep-cubin": ""}
+    return options
 
 
 def _fakes(signature: Signature, arch: str, long: Collection[Place] = ()) -> list[Any]:
