@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PYTEST := $(BIN)/python -m pytest --numprocesses 3 --dist loadfile
 LOWEST := .venv-versions/lowest
-EXTRAS := s3 client worker measure metrics dashboard build build-existing
+EXTRAS := s3 client worker measure metrics signing dashboard build build-existing
 C_FILES := $(wildcard aot/compiler/native/* examples/cpp/*.cc)
 # These need no server and no second environment, and take under a minute on two cores.
 QUICK_TESTS := tests/manifest tests/runtime/test_calls.py tests/runtime/test_loading.py \
@@ -14,7 +14,7 @@ setup: .venv/ready
 
 .venv/ready: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[worker,dashboard,dev]'
+	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[worker,dashboard,signing,dev]'
 	touch $@
 
 demo: setup
@@ -49,7 +49,7 @@ test-lowest: setup
 	$(BIN)/uv pip compile --quiet --python $(LOWEST) --resolution lowest-direct pyproject.toml \
 		$(addprefix --extra ,$(EXTRAS)) > $(LOWEST)/constraints.txt
 	$(BIN)/uv pip install --quiet --python $(LOWEST) --compile-bytecode \
-		--constraint $(LOWEST)/constraints.txt --editable '.[worker,dashboard,dev]'
+		--constraint $(LOWEST)/constraints.txt --editable '.[worker,dashboard,signing,dev]'
 	$(LOWEST)/bin/python -m pytest --numprocesses 3 --dist loadfile $(TESTS)
 
 lint: setup
