@@ -22,6 +22,7 @@ from aot.runtime.locks import lock
 
 __all__ = ["functional"]
 
+_FP4 = "float4_e2m1fn"
 _ATTRIBUTE_TYPES = {"float": np.float64, "int": np.int64, "bool": np.bool_}
 
 _functions: dict[Route, Callable[..., Any]] = {}
@@ -57,19 +58,16 @@ def functional(kernel: Callable[..., None]) -> Callable[..., Any]:
 
 
 def _is_reachable(signature: Signature) -> bool:
-    """The bridge treats every array as row-major, and JAX has no dtype for packed FP4 pairs."""
-    return all(
-        tensor.layout in ("row", "strided") and tensor.dtype != "float4_e2m1fnx2"
-        for tensor in signature.tensors
-    )
+    """The bridge treats every array as row-major."""
+    return all(tensor.layout in ("row", "strided") for tensor in signature.tensors)
 
 
 def _define(interface: Interface) -> Callable[..., Any]:
     route = interface.route
     if not interface.members:
         raise UsageError(
-            f"JAX passes only row-major arrays, and FP4 only as uint8. No variant of "
-            f"{route.kernel.name!r} takes those. Add one to {route.kernel.manifest}."
+            f"JAX passes only row-major arrays, and no variant of {route.kernel.name!r} takes "
+            f"those. Add one to {route.kernel.manifest}."
         )
     parameters = interface.parameters()
     interface.check_inputs_decide_outputs()
@@ -86,13 +84,13 @@ def _define(interface: Interface) -> Callable[..., Any]:
         pairs = list(zip(taken, args, strict=True))
         arrays = {p.name: jax.numpy.asarray(arg) for p, arg in pairs if p.kind == "input"}
         scalars = {p.name: _scalar(p, arg) for p, arg in pairs if p.kind != "input"}
-        inputs = {name: _given(array.dtype.name, array.shape) for name, array in arrays.items()}
+        inputs = {name: _given(*_packed(array)) for name, array in arrays.items()}
         outputs = interface.outputs(list(inputs.values()))
         written = (_given(output.dtype, output.shape) for output in outputs)
         known = inputs | scalars
         _check(interface, [known[p.name] if p in taken else next(written) for p in parameters])
 
-        types = [jax.ShapeDtypeStruct(o.shape, jax.numpy.dtype(o.dtype)) for o in outputs]
+        types = [_unpacked(output.dtype, output.shape) for output in outputs]
         attributes = {
             f"scalar_{p.name}": _ATTRIBUTE_TYPES[p.kind](scalars[p.name])
             for p in taken
@@ -102,8 +100,21 @@ def _define(interface: Interface) -> Callable[..., Any]:
         results = function(*arrays.values(), **attributes)
         return results[0] if len(results) == 1 else tuple(results)
 
-    call.__name__ = call.__qualname__ = route.kernel.name
-    return call
+    return _Function(call, route)
+
+
+class _Function:
+    """A function that is copied and pickled as its kernel is."""
+
+    def __init__(self, call: Callable[..., Any], route: Route) -> None:
+        self._call, self._route = call, route
+        self.__name__ = self.__qualname__ = route.kernel.name
+
+    def __call__(self, *args: Any) -> Any:
+        return self._call(*args)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return functional, (self._route.launcher,)
 
 
 def _register(target: str, route: Route, parameters: Sequence[Parameter]) -> None:
@@ -152,6 +163,19 @@ def _scalar(parameter: Parameter, value: Any) -> Any:
             raise UsageError(f"{parameter.name} is {value}, and aot.jax passes integers as int64.")
         return int(value)
     return float(value) if isinstance(value, numbers.Real) else value
+
+
+def _packed(array: Any) -> tuple[str, Sequence[int]]:
+    """The dtype and shape that the bridge passes, which pairs FP4 along the last dimension."""
+    if array.dtype.name == _FP4 and array.ndim and array.shape[-1] % 2 == 0:
+        return f"{_FP4}x2", (*array.shape[:-1], array.shape[-1] // 2)
+    return array.dtype.name, array.shape
+
+
+def _unpacked(dtype: str, shape: Sequence[int]) -> Any:
+    if dtype == f"{_FP4}x2":
+        dtype, shape = _FP4, (*shape[:-1], shape[-1] * 2)
+    return jax.ShapeDtypeStruct(shape, jax.numpy.dtype(dtype))
 
 
 def _given(dtype: str, shape: Sequence[int]) -> TensorInfo:

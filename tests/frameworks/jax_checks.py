@@ -1,6 +1,8 @@
 """`aot.jax` on host kernels. `test_adapters.py` runs this file where JAX is installed."""
 
+import copy
 import os
+import pickle
 import sys
 
 import jax
@@ -64,3 +66,23 @@ def test_what_jax_cannot_pass_is_refused(kernels, affine):
         functional(kernels.get("convert", layout="column"))
     with pytest.raises(aot.UsageError, match="do not decide the dimension k"):
         functional(kernels["head"])
+
+
+def test_fp4_arrays_are_passed_as_pairs(kernels):
+    swap = functional(kernels["swap"])
+    x = jnp.array([0.5, 1, -2, 3, 4, -6], jnp.float4_e2m1fn)
+    assert swap(x).astype("float32").tolist() == [1, 0.5, 3, -2, -6, 4]
+    with pytest.raises(aot.NoVariantError, match="float4_e2m1fn"):
+        swap(x[:3])
+
+
+def test_a_function_is_copied_and_pickled(affine):
+    for again in (copy.deepcopy(affine), pickle.loads(pickle.dumps(affine))):
+        np.testing.assert_array_equal(jax.jit(again, static_argnums=2)(X, W, 1.0), X * W + 2)
+
+
+def test_a_deleted_array_is_a_miss(kernels):
+    x = jnp.array(X)
+    x.delete()
+    with pytest.raises(aot.NoVariantError, match="x cannot be passed through DLPack"):
+        kernels.get("affine.v2", step=2)(x, W, np.zeros_like(X), 1.0)
