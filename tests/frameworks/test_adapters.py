@@ -21,11 +21,11 @@ def store(tmp_path_factory):
 
 @pytest.mark.parametrize(
     ("checks", "requirements"),
-    [("torch_checks.py torch_tensor_checks.py", ()), ("jax_checks.py", JAX)],
+    [("torch_*checks.py", ()), ("jax_checks.py", JAX)],
 )
 def test_a_frameworks_checks_pass(store, checks, requirements):
     command = [peer_python(*requirements), "-m", "pytest", "-p", "no:cacheprovider"]
-    command += [HERE / name for name in checks.split()]
+    command += sorted(HERE.glob(checks))
     done = run(command, AOT_TEST_STORE=store, JAX_PLATFORMS="cpu", PYTEST_DISABLE_PLUGIN_AUTOLOAD=1)
     assert done.returncode == 0, done.stdout + done.stderr
 

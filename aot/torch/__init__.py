@@ -6,7 +6,7 @@ Create each operator once, outside compiled code.
 import functools
 import itertools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from operator import itemgetter
 from typing import Any
 
@@ -14,12 +14,14 @@ import torch
 from torch.autograd import forward_ad
 
 from aot.errors import NoVariantError, UsageError
+from aot.model.digests import digest_json
 from aot.model.matching import TensorInfo
 from aot.runtime.interface import Interface, Output, Parameter, route_of
 from aot.runtime.kernel import Route
 from aot.runtime.locks import lock
+from aot.torch.gradients import Formula
 
-__all__ = ["functional", "operator"]
+__all__ = ["differentiable", "functional", "operator"]
 
 _REMEMBERED_CALLS = 4096
 _BACKENDS = torch._C.DispatchKey.CPU, torch._C.DispatchKey.CUDA
@@ -54,7 +56,7 @@ def operator(kernel: Callable[..., None]) -> Callable[..., None]:
         >>> y
         tensor([3., 3.])
     """
-    return _once(operator, kernel, _define_writing)
+    return _once(kernel, _define_writing)
 
 
 def functional(kernel: Callable[..., None]) -> Callable[..., Any]:
@@ -76,15 +78,68 @@ def functional(kernel: Callable[..., None]) -> Callable[..., Any]:
         >>> scale(torch.ones(2), 3.0)
         tensor([3., 3.])
     """
-    return _once(functional, kernel, _define_allocating)
+    return _once(kernel, _define_allocating)
 
 
-def _once(form: object, kernel: object, define: Callable[[Interface], Any]) -> Callable[..., Any]:
+def differentiable(
+    forward: Callable[..., None],
+    backward: Callable[..., None],
+    gradients: Mapping[str, str] | None = None,
+    saved: Mapping[str, str] | None = None,
+) -> Callable[..., Any]:
+    """Return an operator like `functional(forward)`, whose gradients a second kernel computes.
+
+    A gradient that has extra leading dimensions is summed over them. An output that has no gradient
+    is not differentiable, and there are no second derivatives.
+
+    Args:
+        forward: The result of `kernels[name]` or `kernels.get(name, ...)`.
+        backward: A kernel that takes gradients of `forward`'s outputs, and any of its arguments,
+            and writes gradients of its inputs.
+        gradients: For tensors of `forward`, the argument of `backward` that is each one's
+            gradient. By default, that of `x` is the one named `dx` or `grad_x`.
+        saved: For other arguments of `backward`, the argument of `forward` to pass. By default,
+            it is the one with the same name.
+
+    Raises:
+        UsageError: `functional` refuses one of the kernels, or their names do not fit together.
+
+    Example:
+        >>> import pathlib, torch, aot.torch
+        >>> v = "{dtype: float32, shape: [n]"
+        >>> _ = pathlib.Path("back.yaml").write_text(
+        ...     "{kernel: back, arch: host, expr: {dx: dy * factor}, args: "
+        ...     f"{{dy: {v}}}, dx: {v}, out: true}}, factor: float32}}}}"
+        ... )
+        >>> back = aot.open(aot.build.build("back.yaml", tag="back").release)["back"]
+        >>> scale = aot.torch.differentiable(aot.open("latest")["scale"], back)
+        >>> x = torch.ones(2, requires_grad=True)
+        >>> scale(x, 3.0).sum().backward()
+        >>> x.grad
+        tensor([3., 3.])
+    """
+    ahead, back = Interface(route_of(forward)), Interface(route_of(backward))
+    formula = Formula(ahead, back, _once(backward, _define_backward), gradients, saved)
+    # torch's compile cache knows the backward pass only by the forward operator's name.
+    name = digest_json([back.identity, formula.gradients, formula.saved])[:12]
+    key = ahead.route, (back.route, name)
+    with lock(__name__):
+        if key not in _operators:
+            op = _operators[key] = _define_allocating(ahead, f"_{name}")
+            op.__reduce_ex__ = lambda _: (differentiable, (forward, backward, gradients, saved))
+            torch.library.register_autograd(
+                op, formula.backward, setup_context=formula.setup_context, lib=_library
+            )
+        found: Callable[..., Any] = _operators[key]
+    return found
+
+
+def _once(kernel: object, define: Callable[[Interface], Any]) -> Callable[..., Any]:
     route = route_of(kernel)
     with lock(__name__):
         if (route, define) not in _operators:
             op = _operators[route, define] = define(Interface(route))
-            op.__reduce_ex__ = lambda protocol: (form, (kernel,))
+            op.__reduce_ex__ = lambda _: (_once, (kernel, define))
         found: Callable[..., Any] = _operators[route, define]
     return found
 
@@ -154,7 +209,7 @@ class _Overwritten(torch.autograd.Function):  # type: ignore[misc]
 def _refuse_gradient(gradient: Any, name: str) -> Any:
     raise UsageError(
         f"a gradient reached {name}, which a kernel overwrote, and aot.torch.operator has no "
-        "backward formula. Detach it, or use aot.torch.functional with register_autograd."
+        "backward formula. Detach it, or use aot.torch.differentiable."
     )
 
 
@@ -166,7 +221,7 @@ torch.library.register_fake(
 )
 
 
-def _define_allocating(interface: Interface) -> Any:
+def _define_allocating(interface: Interface, suffix: str = "") -> Any:
     parameters = interface.parameters()
     interface.check_inputs_decide_outputs()
     taken = [parameter for parameter in parameters if parameter.kind != "output"]
@@ -197,7 +252,21 @@ def _define_allocating(interface: Interface) -> Any:
     if (twin := interface.twin_of_output()) is not None:
         run = _allocating_like(read[twin], written[0], interface.route.launcher, fake)
     returns = "Tensor" if len(written) == 1 else f"({', '.join(['Tensor'] * len(written))})"
-    return _define(interface.identity, taken, returns, run, fake)
+    return _define(interface.identity + suffix, taken, returns, run, fake)
+
+
+def _define_backward(interface: Interface) -> Any:
+    """With no formula of its own, torch would only warn and leave its term out."""
+
+    def refuse(*gradients: Any) -> None:
+        raise UsageError(
+            f"a second derivative reached {interface.route.kernel.name!r}, which has no backward "
+            "kernel. Leave out create_graph, or write the formula with aot.torch.functional."
+        )
+
+    op = _define_allocating(interface, "_backward")
+    torch.library.register_autograd(op, refuse, lib=_library)
+    return op
 
 
 def _allocating_like(
