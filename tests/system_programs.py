@@ -1,4 +1,4 @@
-"""Chromium and promtool, which neither PyPI nor conda-forge has.
+"""Programs that the tests take from Debian: Chromium, Prometheus, nginx and tools for OCI images.
 
 One that is not on PATH is unpacked from Debian's packages into `.services`. Nothing is installed
 on the system, so this needs no root and starts no service.
@@ -16,6 +16,10 @@ SERVICES = Path(__file__).resolve().parent.parent / ".services"
 PROGRAMS = {
     "chromium": (("chromium-browser", "google-chrome"), ["chromium"], "usr/lib/chromium/chromium"),
     "promtool": ((), ["promtool", "prometheus"], "usr/bin/promtool"),
+    "prometheus": ((), ["prometheus"], "usr/bin/prometheus"),
+    "nginx": ((), ["nginx"], "usr/sbin/nginx"),
+    "skopeo": ((), ["skopeo"], "usr/bin/skopeo"),
+    "umoci": ((), ["umoci"], "usr/bin/umoci"),
 }
 
 
