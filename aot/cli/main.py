@@ -13,6 +13,7 @@ from aot.cli import (
     build,
     cover,
     dashboard,
+    export,
     manifests,
     misses,
     operations,
@@ -29,7 +30,7 @@ from aot.store import logs
 COMMANDS = (
     *(run.run, manifests.init, manifests.check, build.build, verify.verify, tune.tune),
     *(releases.show, releases.diff, operations.tag, operations.rollback),
-    *(releases.fetch, releases.export, misses.misses, cover.cover, dashboard.dashboard),
+    *(releases.fetch, export.export, misses.misses, cover.cover, dashboard.dashboard),
     *(releases.audit, operations.gc, operations.doctor, manifests.schema),
 )
 # The extra that installs each optional module.

@@ -1,4 +1,4 @@
-"""Commands that read a release: `aot show`, `diff`, `audit`, `fetch` and `export`."""
+"""Commands that read a release: `aot show`, `diff`, `audit` and `fetch`."""
 
 from argparse import Namespace
 from dataclasses import asdict
@@ -121,15 +121,3 @@ def fetch(args: Namespace) -> Report:
     done = fetch(store_url(args.store), args.ref, args.cache_dir, args.arch or ())
     text = "{release} is in {cache_dir}: {downloads} downloaded, {cache_hits} there already"
     return Report(done, text.format(**done))
-
-
-@command(
-    option("ref", metavar="REF", help="a tag or a digest"),
-    option("folder", metavar="DIR", help="a new or empty folder"),
-)
-def export(args: Namespace) -> Report:
-    """Copy one release into a new store in a folder."""
-    from aot.workflows.copying import export
-
-    done = export(open_store(args.store), args.ref, args.folder)
-    return Report(done, f"{done['release']} is in {done['store']}, as {', '.join(done['tags'])}")

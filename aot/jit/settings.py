@@ -6,7 +6,7 @@ from typing import Any
 
 from aot.errors import UsageError
 from aot.model.digests import is_digest
-from aot.store import store_url, tags
+from aot.store import release_store_url, store_url, tags
 
 ON_MISS = ("compile", "warn", "error")
 
@@ -47,7 +47,11 @@ class Settings:
                 value, source = os.environ.get(variable), variable
             if value is not None and value != "":
                 values[name] = _parse(name, value, source)
-        if "store" not in values and (os.environ.get("AOT_STORE") or "release" in values):
+        if "store" not in values and "release" in values:
+            values["store"] = release_store_url(None, values["release"])
+            if values["store"] != store_url(None):
+                values["read_only"] = True  # pip owns a wheel's folder
+        elif "store" not in values and os.environ.get("AOT_STORE"):
             values["store"] = store_url(None)
         if "arch" in values and ("record" not in values or "release" in values):
             raise UsageError("--arch only records, so it needs --record FILE and no --release.")

@@ -75,12 +75,16 @@ def runtime_files(major: int) -> list[str]:
     return [path for path in paths if os.path.isfile(path)]
 
 
+def runtime_package(major: int) -> str:
+    """Return the requirement that installs libcudart for a CUDA flavour."""
+    if major == 12:
+        return f"nvidia-cuda-runtime-cu12>={least_cuda(major)}"
+    return f"nvidia-cuda-runtime=={major}.*"
+
+
 def runtime_advice(major: int) -> str:
     """Return a sentence on how to install libcudart for a CUDA flavour."""
-    least = least_cuda(major)
-    package = (
-        f"nvidia-cuda-runtime-cu12>={least}" if major == 12 else f"nvidia-cuda-runtime=={major}.*"
-    )
+    package = runtime_package(major)
     return f"Run `pip install '{package}'`, or add a CUDA {major} toolkit to LD_LIBRARY_PATH."
 
 

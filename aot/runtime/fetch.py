@@ -9,7 +9,7 @@ from aot.model.digests import is_digest
 from aot.model.release import Index, Kernel, Library, decode_indexes
 from aot.runtime.cache import DiskCache
 from aot.runtime.locks import lock
-from aot.store import Store, open_store, releases, tags
+from aot.store import WHEEL_FILE, Store, open_store, releases, tags
 from aot.store.logs import INFO, log
 
 PARALLEL = 8
@@ -61,7 +61,12 @@ class Fetcher:
         if data is None:
             data = releases.read_index_bytes(self._store(f"release {release[:12]}"), release)
             self.cache.write(name, data)
-        return decode_indexes(data, release)
+        indexes = decode_indexes(data, release)
+        if indexes[1:] and os.path.isfile(f"{self._url}/{WHEEL_FILE}"):
+            from aot.store import wheels
+
+            return wheels.held_indexes(self._url, indexes)
+        return indexes
 
     def signatures(self, release: str, kernel: Kernel) -> bytes:
         name = f"{kernel.signatures}.json"

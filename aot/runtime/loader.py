@@ -13,7 +13,7 @@ from aot.runtime.cache import DiskCache
 from aot.runtime.fetch import PARALLEL, Fetcher
 from aot.runtime.kernel import Route
 from aot.runtime.locks import lock
-from aot.store import store_url
+from aot.store import release_store_url
 
 if TYPE_CHECKING:
     from aot.metrics.observer import ReleaseObserver
@@ -33,7 +33,7 @@ def open(
     Args:
         ref: A tag, or a release's digest.
         store: A folder, an `http(s)://` URL or `s3://bucket/prefix`. The default is
-            `$AOT_STORE`, or else `./.aot/store`.
+            `$AOT_STORE`, or else `./.aot/store`, or else the installed wheel that has `ref`.
         cache_dir: The disk cache. The default is `$AOT_CACHE_DIR`, or else
             `$XDG_CACHE_HOME/cute-aot`.
         offline: Make no network request. Read only the disk cache, or a store that is a folder.
@@ -43,7 +43,7 @@ def open(
         StoreError: The store is unreachable or denies access, and the disk cache cannot be used.
         IntegrityError: The tag or the release's index is corrupt.
         CompatibilityError: The release needs a newer version of cute-aot.
-        UsageError: `ref`, `store` or a setting is malformed.
+        UsageError: `ref`, `store` or a setting is malformed, or two wheels have `ref`.
 
     Example:
         >>> kernels = aot.open("latest", store=".aot/store")
@@ -52,7 +52,7 @@ def open(
         >>> y.tolist()
         [3.0, 3.0]
     """
-    url = store_url(store)
+    url = release_store_url(store, ref)
     fetcher = Fetcher(url, DiskCache(cache_dir), offline)
     kernels = Kernels(fetcher, fetcher.resolve(ref))
     kernels._origin = url, cache_dir, offline

@@ -14,7 +14,7 @@ from aot.model.arch import chip_name
 from aot.model.release import LEAST_TVM_FFI
 from aot.runtime import compatibility, cuda
 from aot.runtime.cache import DiskCache
-from aot.store import open_store, releases, store_url, tags
+from aot.store import open_store, release_store_url, releases, store_url, tags, wheels
 
 Status = Literal["ok", "absent", "failed"]
 
@@ -133,9 +133,10 @@ def _store(location: str | None) -> tuple[Status, str]:
 
 def _release(location: str | None, ref: str) -> tuple[Status, str]:
     """Make the loader's checks of a release, downloading only its index."""
-    store = open_store(location)
+    store = open_store(release_store_url(location, ref))
     release = tags.resolve(store, ref)
-    index = compatibility.choose(releases.read_indexes(store, release))
+    indexes = releases.read_indexes(store, release)
+    index = compatibility.choose(wheels.held_indexes(store.url, indexes))
     chips, lacking = compatibility.chips_here(index), []
     for kernel in index.kernels.values():
         archs = compatibility.archs_for(kernel, chips)
