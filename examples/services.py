@@ -24,6 +24,7 @@ PACKAGES = {
     "redis-server": "redis-server 8.*",
     "weed": "seaweedfs 4.18.*",
     "docker-compose": "docker-compose",
+    "actionlint": "actionlint 1.7.*",
 }
 BUCKET = "kernels"
 

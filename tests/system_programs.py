@@ -18,6 +18,9 @@ PROGRAMS = {
     "promtool": ((), ["promtool", "prometheus"], "usr/bin/promtool"),
     "prometheus": ((), ["prometheus"], "usr/bin/prometheus"),
     "nginx": ((), ["nginx"], "usr/sbin/nginx"),
+    "tinyproxy": ((), ["tinyproxy-bin"], "usr/bin/tinyproxy"),
+    "ssh-keygen": ((), ["openssh-client"], "usr/bin/ssh-keygen"),
+    "openssl": ((), ["openssl"], "usr/bin/openssl"),
     "skopeo": ((), ["skopeo"], "usr/bin/skopeo"),
     "umoci": ((), ["umoci"], "usr/bin/umoci"),
 }
