@@ -13,6 +13,7 @@ from aot.cli import (
     build,
     cover,
     dashboard,
+    dump,
     export,
     manifests,
     misses,
@@ -31,7 +32,7 @@ COMMANDS = (
     *(run.run, manifests.init, manifests.check, build.build, verify.verify, tune.tune),
     *(releases.show, releases.diff, operations.tag, operations.rollback),
     *(releases.fetch, export.export, misses.misses, cover.cover, dashboard.dashboard),
-    *(releases.audit, operations.gc, operations.doctor, manifests.schema),
+    *(releases.audit, operations.gc, operations.doctor, manifests.schema, dump.dump),
 )
 # The extra that installs each optional module.
 _EXTRAS = {
