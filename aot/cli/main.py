@@ -40,6 +40,7 @@ _EXTRAS = {
     **dict.fromkeys(("numpy", "ml_dtypes", "cuda", "cuda.bindings"), "measure"),
     **dict.fromkeys(("flask", "waitress", "prometheus_client", "msgspec"), "dashboard"),
     "redis": "metrics",
+    "cryptography": "signing",
 }
 
 
@@ -89,9 +90,15 @@ def main(argv: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt as stop:
         print("interrupted. What was finished stays cached.", file=sys.stderr)
         return 128 + (signal.SIGTERM if isinstance(stop, _Terminated) else signal.SIGINT)
-    except BrokenPipeError:
+    except OSError as error:
+        # Python would try the rest of the output again at exit.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 128 + signal.SIGPIPE
+        if isinstance(error, BrokenPipeError):
+            return 128 + signal.SIGPIPE
+        print(
+            f"error: the command ran, and its output was lost: {error.strerror}.", file=sys.stderr
+        )
+        return 1
     finally:
         signal.signal(signal.SIGTERM, previous)
     return report.status
@@ -109,6 +116,13 @@ def _run(args: argparse.Namespace) -> Report:
             raise AotError(
                 f"`aot {args.command}` needs {missing.name}. "
                 f"Install cute-aot with its `{extra}` extra: pip install '.[{extra}]'."
+            ) from None
+        except BrokenPipeError:
+            raise
+        except OSError as error:
+            raise AotError(
+                f"cannot use {error.filename or 'a file'}: {error.strerror or error}. "
+                "Check that its folder exists, is writable and has space."
             ) from None
     except AotError as error:
         print(error if isinstance(error, ManifestError) else f"error: {error}", file=sys.stderr)

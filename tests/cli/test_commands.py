@@ -99,3 +99,14 @@ def test_the_demo_builds_every_example_and_checks_a_launch(project):
     assert sorted(archs["rmsnorm"]) == sorted(archs["transpose"]) == ["sm_100a", "sm_80", "sm_90a"]
     done = run([sys.executable, ROOT / "examples/launch.py", project.store])
     assert (done.returncode, "and matches NumPy" in done.stdout) == (0, True), done.stderr
+
+
+def test_a_write_that_fails_is_one_line(built):
+    with open("/dev/full", "w") as full:
+        done = subprocess.run(built.command("show", "v1.0"), stdout=full, stderr=subprocess.PIPE)
+    message = b"error: the command ran, and its output was lost: No space left on device.\n"
+    assert (done.returncode, done.stderr) == (1, message)
+    for option in ("--report", "--record"):
+        done = run([sys.executable, "-m", "aot", "run", option, "/dev/null/file", "--", "true"])
+        assert done.returncode and len(done.stderr.splitlines()) == 1, done.stderr
+        assert "/dev/null/file" in done.stderr

@@ -162,6 +162,37 @@ def test_cupy_after_torch_still_gets_its_own_stream(torch, kernels):
     assert kernels.stats()["launches"] == 3
 
 
+@pytest.mark.parametrize("own_stream", [True, False])
+def test_a_call_with_torch_and_cupy_tensors_orders_both_streams(torch, kernels, own_stream):
+    cupy = pytest.importorskip("cupy", reason="this GPU test launches CuPy arrays")
+    x, w, y = rmsnorm_case(torch, "float32")
+    source = cupy.from_dlpack(x)
+    late, out, copied = (cupy.zeros_like(source) for _ in range(3))
+    spin = cupy.RawKernel(
+        'extern "C" __global__ void spin() {'
+        " long long start = clock64(); while (clock64() - start < 200000000); }",
+        "spin",
+    )
+    kernels["rmsnorm"](source, w, y, 1e-6)
+    torch.cuda._sleep(1)
+    cupys = cupy.cuda.Stream(non_blocking=True) if own_stream else cupy.cuda.Stream.null
+    with cupys, torch.cuda.stream(torch.cuda.Stream()):
+        # The first round loads each kernel, which waits for the whole GPU.
+        for _ in range(2):
+            for array in (late, out, copied):
+                array.fill(0)
+            torch.cuda.synchronize()
+            spin((1,), (1,), ())
+            late[:] = source
+            kernels["rmsnorm"](late, w, out, 1e-6)
+            torch.cuda._sleep(200_000_000)
+            kernels["rmsnorm"](late, w, late, 1e-6)
+            copied[:] = late
+            torch.cuda.synchronize()
+    for result in (out, copied):
+        assert_normalised(torch, x, w, torch.from_dlpack(result))
+
+
 def test_many_threads_can_make_the_first_call(torch, kernels):
     cases = [rmsnorm_case(torch) for _ in range(16)]
     barrier = threading.Barrier(len(cases))
