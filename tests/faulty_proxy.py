@@ -16,9 +16,14 @@ class _Handler(BaseHTTPRequestHandler):
         body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
         with self.server.lock:
             self.server.requests.append((self.command, self.path))
+            self.server.headers.append(self.headers)
             fault = self.server.choose(self.command, self.path)
         if fault == "503":
             status, headers, data = 503, [], b"<Error><Code>SlowDown</Code></Error>"
+        elif fault == "cloudflare" and self.headers["User-Agent"].startswith("Python-urllib"):
+            status, headers, data = 403, [], b"error code: 1010"
+        elif fault == "gcs" and self.command == "DELETE" and not self.server.has(self.path):
+            status, headers, data = 404, [], b"<Error><Code>NoSuchKey</Code></Error>"
         else:
             upstream = http.client.HTTPConnection("127.0.0.1", self.server.upstream)
             upstream.request(self.command, self.path, body, dict(self.headers))
@@ -49,12 +54,16 @@ class _Handler(BaseHTTPRequestHandler):
 
 
 class FaultyProxy(ThreadingHTTPServer):
-    """`choose(method, path)` gives None, "503", "cut", "drip" or "drip-head"."""
+    """`choose(method, path)` gives None, "503", "cut", "drip", "drip-head", "cloudflare" or "gcs".
+
+    "cloudflare" refuses urllib's user agent. "gcs" answers 404 to a DELETE if not `has(path)`.
+    """
 
     def __init__(self, upstream, choose=lambda method, path: None):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.upstream, self.choose, self.port = upstream, choose, self.server_address[1]
         self.lock, self.requests, self.spoiled = threading.Lock(), [], Counter()
+        self.headers, self.has = [], lambda path: True
         threading.Thread(target=self.serve_forever, args=(0.05,), daemon=True).start()
 
     def __exit__(self, *args):

@@ -15,6 +15,7 @@ from aot.cli.command import (
     plural,
     warn,
 )
+from aot.cli.operations import KEEP_REST
 from aot.errors import BuildError
 
 
@@ -30,6 +31,7 @@ from aot.errors import BuildError
     flag("--verify", "move the tag only if the variants pass `aot verify`"),
     option("--waive", action="append", metavar="ARCH", help="an architecture or platform to skip"),
     option("--verify-timeout", type=float, metavar="SECONDS", help="the limit per launch (30)"),
+    KEEP_REST,
     flag("--explain", "say which input made each variant compile"),
     on_error={"release": None, "variants": 0, "compiled": 0, "cached": 0, "failed": 0},
 )
@@ -37,7 +39,7 @@ def build(args: Namespace) -> Report:
     """Compile the variants that the store lacks, publish a release and move a tag."""
     from aot.build import build
 
-    options = given(args, "store", "tag", "arch", "jobs", "broker", "toolchain")
+    options = given(args, "store", "tag", "arch", "jobs", "broker", "toolchain", "keep_rest")
     options |= given(args, "timeout", "memory_limit", "verify", "waive", "verify_timeout")
     failure = None
     try:

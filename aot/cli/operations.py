@@ -4,13 +4,17 @@ import time
 from argparse import Namespace
 from dataclasses import asdict
 
-from aot.cli.command import BROKER, Report, command, flag, given, option
+from aot.cli.command import BROKER, Report, command, flag, given, option, warn
+from aot.errors import UsageError
 from aot.store import open_store, tags
+
+KEEP_REST = flag("--keep-rest", "keep what the tag serves and the new release lacks")
 
 
 @command(
     option("tag", nargs="?", metavar="TAG"),
     option("ref", nargs="?", metavar="REF", help="a tag or a digest"),
+    KEEP_REST,
 )
 def tag(args: Namespace) -> Report:
     """Move TAG to the release REF. With no REF, show its history. With no TAG, list the tags."""
@@ -18,8 +22,11 @@ def tag(args: Namespace) -> Report:
 
     store = open_store(args.store)
     if args.ref is not None:
-        move = promote(store, args.tag, args.ref)
+        move = promote(store, args.tag, args.ref, keep_rest=args.keep_rest)
+        warn(move.warnings)
         return Report({"tag": args.tag, **move._asdict()}, f"{args.tag} -> {move.release}")
+    if args.keep_rest:
+        raise UsageError("that option applies to a move. Write `aot tag TAG REF`.")
     if args.tag is None:
         found = tags.read_all(store)
         return Report({"tags": found}, "\n".join(f"{tag} -> {to}" for tag, to in found.items()))
@@ -38,6 +45,7 @@ def rollback(args: Namespace) -> Report:
     from aot.workflows.promote import roll_back
 
     move = roll_back(open_store(args.store), args.tag)
+    warn(move.warnings)
     text = f"{args.tag} -> {move.release} (was {(move.previous or '')[:12]})"
     return Report({"tag": args.tag, **move._asdict()}, text)
 

@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from aot.errors import UsageError
 from aot.model.digests import digest, is_digest
 from aot.store import cache_home
-from aot.store.atomic import write_file
+from aot.store.atomic import describe, write_file
 from aot.store.logs import DEBUG, INFO, log
 
 # A suspended process keeps its download lock. After this long, others download without it.
@@ -25,6 +25,10 @@ class DiskCache:
 
     def __init__(self, folder: str | os.PathLike[str] | None) -> None:
         chosen = folder or os.environ.get("AOT_CACHE_DIR") or cache_home()
+        if chosen and "\0" in os.fspath(chosen):
+            raise UsageError(f"{chosen!r} cannot be a cache folder: it has a null character.")
+        # The causes of the last failures, for a caller that cannot do without the cache.
+        self.read_failure = self.write_failure = ""
         self._limit = _parse_size(size) if (size := os.environ.get("AOT_CACHE_SIZE")) else 4 << 30
         # The version of the layout is in the path, so releases of this package can share a cache.
         self.folder = chosen and os.path.join(os.path.abspath(os.path.expanduser(chosen)), "v1")
@@ -33,7 +37,7 @@ class DiskCache:
         return os.path.join(self.folder, name) if self.folder else None
 
     def read(self, name: str, expected: str) -> bytes | None:
-        data = self._read(name)
+        data = self.read_unverified(name)
         if data is None or digest(data) != expected:
             log(__name__, DEBUG, "%s is %s", self.path(name), "damaged" if data else "not cached")
             return None
@@ -41,6 +45,17 @@ class DiskCache:
         with contextlib.suppress(OSError):
             os.utime(self.path(name) or "")  # so that what is in use is evicted last
         return data
+
+    def read_unverified(self, name: str) -> bytes | None:
+        try:
+            with open(self.path(name) or "", "rb") as file:
+                return file.read()
+        except FileNotFoundError:
+            return None
+        except OSError as error:
+            self.read_failure = describe(error)
+            log(__name__, INFO, "cannot read %s: %s", self.path(name), self.read_failure)
+            return None
 
     def read_own(self, name: str) -> bytes | None:
         """A file that no digest vouches for, if only this user or root could have written it."""
@@ -57,13 +72,16 @@ class DiskCache:
 
     def write(self, name: str, data: bytes) -> bool:
         if not self.folder:
+            self.write_failure = "this user has no home folder"
             return False
         try:
             self._make_folder()
             if not self._make_room(self.folder, len(data)):
+                self.write_failure = "a file is larger than AOT_CACHE_SIZE"
                 return False
             write_file(os.path.join(self.folder, name), data, mode=0o444)
         except OSError as error:
+            self.write_failure = describe(error)
             log(__name__, INFO, "cannot cache %s: %s", name, error)
             return False
         return True
@@ -86,10 +104,13 @@ class DiskCache:
         except OSError:
             return False
 
-    def last_known(self, store: str, tag: str) -> str | None:
-        """Return the release that a tag named when the store was last asked."""
-        name = _tag_name(store, tag)
-        release = (self._read(name) or b"").decode(errors="replace")
+    def last_known(self, store: str, tag: str, kind: str = "tag") -> str | None:
+        """Return the release that a tag named when the store was last asked.
+
+        With the `kind` "warm", return the earlier release of which the cache held the most.
+        """
+        name = tag_file(store, tag, kind)
+        release = (self.read_unverified(name) or b"").decode(errors="replace")
         if not is_digest(release):
             return None
         # Other files are verified by digest. This one cannot be, so its owner must be trusted.
@@ -99,13 +120,9 @@ class DiskCache:
             return None
         return release
 
-    def remember(self, store: str, tag: str, release: str | None) -> None:
-        name = _tag_name(store, tag)
-        if release is None:
-            with contextlib.suppress(OSError):
-                os.unlink(self.path(name) or "")
-        elif self._read(name) != release.encode():
-            self.write(name, release.encode())
+    def remove(self, name: str) -> None:
+        with contextlib.suppress(OSError):
+            os.unlink(self.path(name) or "")
 
     @contextlib.contextmanager
     def downloading(self, name: str, wait: float = _WAIT_SECONDS) -> Iterator[None]:
@@ -148,16 +165,10 @@ class DiskCache:
             for folder in (os.path.dirname(self.folder), self.folder):
                 os.makedirs(folder, mode=0o755, exist_ok=True)
 
-    def _read(self, name: str) -> bytes | None:
-        try:
-            with open(self.path(name) or "", "rb") as file:
-                return file.read()
-        except OSError:
-            return None
 
-
-def _tag_name(store: str, tag: str) -> str:
-    return digest(os.fsencode(f"{tag} {store}")) + ".tag"
+def tag_file(store: str, tag: str, kind: str = "tag") -> str:
+    """Return the name of a file that holds what is known of a store's tag."""
+    return f"{digest(os.fsencode(f'{tag} {store}'))}.{kind}"
 
 
 def _lock_or_give_up(descriptor: int, seconds: float) -> None:

@@ -3,14 +3,18 @@
 import os
 import time
 import warnings
+from collections.abc import Callable
+from typing import TypeVar
 
 from aot.errors import NotFoundError, StoreError, UnreachableError
 from aot.model.digests import is_digest
 from aot.model.release import Index, Kernel, Library, decode_indexes
-from aot.runtime.cache import DiskCache
+from aot.runtime.cache import DiskCache, tag_file
 from aot.runtime.locks import lock
 from aot.store import WHEEL_FILE, Store, open_store, releases, tags
 from aot.store.logs import INFO, log
+
+T = TypeVar("T")
 
 PARALLEL = 8
 
@@ -24,42 +28,85 @@ class Fetcher:
         self._opened: Store | None = None
         self.cache_hits = self.downloads = 0
 
-    def _store(self, what: str) -> Store:
-        if self._cache_only:
-            raise UnreachableError(
-                f"offline is set, and {what} is not in the cache at {self.cache.folder}. "
-                "Load it once with the network, or open a store that is a folder."
-            )
-        with lock("stores"):
-            self._opened = self._opened or open_store(self._url)
-        return self._opened
+    def _ask(self, what: str, request: Callable[[Store], T]) -> T:
+        """Ask the store for something that the cache did not give."""
+        try:
+            if self._cache_only:
+                raise UnreachableError(
+                    f"offline is set, and {what} is not in the cache at {self.cache.folder}. "
+                    "Load it once with the network, or open a store that is a folder."
+                )
+            with lock("stores"):
+                self._opened = self._opened or open_store(self._url)
+            return request(self._opened)
+        except UnreachableError as error:
+            raise self._blame_cache(error) from None
+
+    def _blame_cache(self, error: UnreachableError) -> UnreachableError:
+        """A cache that cannot be read must not pass for one that lacks the file."""
+        cause = f"the cache at {self.cache.folder} is unreadable: {self.cache.read_failure}."
+        if not self.cache.read_failure or cause in str(error):
+            return error
+        advice = "Check its permissions. A user who fills it for others needs a umask of 022."
+        start = "offline is set, and" if self._cache_only else f"{error} Also,"
+        return UnreachableError(f"{start} {cause} {advice}")
 
     def resolve(self, ref: str) -> str:
         if is_digest(ref):
             return ref
         tags.check_tag(ref)
         try:
-            release = tags.resolve(self._store(f"the tag {ref!r}"), ref)
+            release, move = self._ask(f"the tag {ref!r}", lambda store: self._read_tag(store, ref))
         except NotFoundError:
-            self.cache.remember(self._url, ref, None)
+            for kind in ("tag", "warm"):
+                self.cache.remove(tag_file(self._url, ref, kind))
             raise
         except UnreachableError as error:
-            known = self.cache.last_known(self._url, ref)
-            if known is None or not self._fall_back:
+            if not self._fall_back:
                 raise
-            if not self._offline:
-                message = f"using release {known[:12]}, which {ref!r} last named, because {error}"
-                warnings.warn(message, RuntimeWarning, stacklevel=3)
-            return known
+            return self._recall(ref, error)
         log(__name__, INFO, "%s in %s is release %s", ref, self._url, release)
-        self.cache.remember(self._url, ref, release)
+        name = tag_file(self._url, ref)
+        if (before := self.cache.read_unverified(name)) != release.encode():
+            if before and self.cache.is_private(name):
+                from aot.runtime.fallback import keep_warmest
+
+                keep_warmest(self.cache, self._url, ref, move)
+            self.cache.write(name, release.encode())
         return release
+
+    def _read_tag(self, store: Store, ref: str) -> tuple[str, tags.Move | None]:
+        move = tags.read_move(store, tags.current_key(ref))
+        return move.release if move else tags.resolve_prefix(store, ref), move
+
+    def _recall(self, ref: str, error: UnreachableError) -> str:
+        """Return the release to use for a tag when the store cannot be asked."""
+        known = self.cache.last_known(self._url, ref)
+        if known is None:
+            raise self._blame_cache(error) from None
+        earlier = self.cache.last_known(self._url, ref, "warm")
+        if earlier:
+            from aot.runtime.fallback import is_warmer
+
+            if is_warmer(self.cache, earlier, known):
+                message = (
+                    f"using release {earlier[:12]}, which {ref!r} named before {known[:12]}, "
+                    "because the cache lacks some of the newer one. `aot fetch` completes it."
+                )
+                cause = "" if self._offline else f" The store was not used: {error}"
+                warnings.warn(message + cause, RuntimeWarning, stacklevel=4)
+                return earlier
+        if not self._offline:
+            message = f"using release {known[:12]}, which {ref!r} last named, because {error}"
+            warnings.warn(message, RuntimeWarning, stacklevel=4)
+        return known
 
     def indexes(self, release: str) -> list[Index]:
         name = f"{release}.json"
         data = self.cache.read(name, release)
         if data is None:
-            data = releases.read_index_bytes(self._store(f"release {release[:12]}"), release)
+            what = f"release {release[:12]}"
+            data = self._ask(what, lambda store: releases.read_index_bytes(store, release))
             self.cache.write(name, data)
         indexes = decode_indexes(data, release)
         if indexes[1:] and os.path.isfile(f"{self._url}/{WHEEL_FILE}"):
@@ -68,12 +115,15 @@ class Fetcher:
             return wheels.held_indexes(self._url, indexes)
         return indexes
 
+    def _blob(self, what: str, release: str, kind: str, digest: str) -> bytes:
+        return self._ask(what, lambda store: releases.read_blob(store, release, kind, digest))
+
     def signatures(self, release: str, kernel: Kernel) -> bytes:
         name = f"{kernel.signatures}.json"
         data = self.cache.read(name, kernel.signatures)
         if data is None:
-            store = self._store(f"the signatures of {kernel.name!r}")
-            data = releases.read_blob(store, release, "signatures", kernel.signatures)
+            what = f"the signatures of {kernel.name!r}"
+            data = self._blob(what, release, "signatures", kernel.signatures)
             self.cache.write(name, data)
         return data
 
@@ -82,11 +132,11 @@ class Fetcher:
         name = f"{digest}.jit"
         data, is_download = self.cache.read(name, digest), False
         if data is None:
-            store = self._store(f"the recorded kernels of release {release[:12]}")
+            what = f"the recorded kernels of release {release[:12]}"
             with lock(name), self.cache.downloading(name):
                 data = self.cache.read(name, digest)
                 if data is None:
-                    data = releases.read_blob(store, release, "recorded", digest)
+                    data = self._blob(what, release, "recorded", digest)
                     is_download = True
                     self.cache.write(name, data)
         with lock("counters"):
@@ -102,7 +152,9 @@ class Fetcher:
         name = f"{release}.refuted"
         if not os.path.exists(self.cache.path(f"{catalog}.jit") or ""):
             try:
-                found = self._store("its state").get(releases.refuted_key(release))
+                found = self._ask(
+                    "its state", lambda store: store.get(releases.refuted_key(release))
+                )
             except StoreError as error:
                 if isinstance(error, UnreachableError):
                     raise
@@ -121,12 +173,12 @@ class Fetcher:
         name = f"{library.digest}.so"
         data = self.cache.read(name, library.digest)
         if data is None:
-            store = self._store(f"the library {library.digest[:12]}")
+            what = f"the library {library.digest[:12]}"
             with lock(name), self.cache.downloading(name):
                 data = self.cache.read(name, library.digest)
                 if data is None:
                     start = time.monotonic()
-                    data = releases.read_blob(store, release, "libraries", library.digest)
+                    data = self._blob(what, release, "libraries", library.digest)
                     seconds = time.monotonic() - start
                     log(__name__, INFO, "fetched %s: %d bytes in %.3f s", name, len(data), seconds)
                     on_disk = self.cache.write(name, data)

@@ -15,8 +15,22 @@ WHEEL_FOLDER, WHEEL_FILE = "cute_aot_releases", "wheel.json"
 
 def store_url(location: str | os.PathLike[str] | None) -> str:
     """Return the absolute path or URL of `location`, which defaults to `AOT_STORE`."""
-    url = os.fspath(location or os.environ.get("AOT_STORE") or ".aot/store").removeprefix("file://")
-    return url.rstrip("/") if "://" in url else os.path.abspath(os.path.expanduser(url))
+    url = location or os.environ.get("AOT_STORE") or ".aot/store"
+    if not isinstance(url, str | bytes | os.PathLike):
+        raise UsageError(f"{url!r} cannot be a store. Give a folder, s3:// or http(s)://.")
+    url = os.fsdecode(url)
+    is_plain = url.startswith(("s3://", "http://", "https://")) or not (":" in url or "//" in url)
+    if not (is_plain and url.isprintable() and url == url.strip()) or url[0] == "~":
+        from aot.store.addresses import normalise
+
+        url = normalise(url)
+    scheme, found, rest = url.partition("://")
+    if found:
+        return f"{scheme}://{rest.rstrip('/')}"
+    try:
+        return os.path.abspath(os.path.expanduser(url))
+    except FileNotFoundError:
+        raise UsageError(f"{url} is relative to a working folder that was deleted.") from None
 
 
 def release_store_url(location: str | os.PathLike[str] | None, ref: str) -> str:

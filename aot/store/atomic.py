@@ -20,6 +20,13 @@ def write_file(path: str, data: bytes, *, durable: bool = False, mode: int = 0o6
         raise
 
 
+def describe(error: OSError) -> str:
+    """Return the cause of a failed read or write, for a message."""
+    if isinstance(error, FileExistsError | NotADirectoryError):
+        return "a file is where a folder should be"
+    return error.strerror or str(error)
+
+
 def _create(path: str, mode: int, attempts: int = 5) -> int:
     try:
         os.makedirs(os.path.dirname(path), exist_ok=True)

@@ -52,6 +52,11 @@ class Store(ABC):
             pool.shutdown(wait=False, cancel_futures=True)
 
 
+def is_mutable(key: str) -> bool:
+    """Return whether a loader reads `key` and its value can change, so no CDN may keep it."""
+    return key.startswith("tags/") or key.endswith((".sig", "/refuted"))
+
+
 def check_key(key: str) -> str:
     if "\0" in key or any(not part or part[0] == "." for part in key.split("/")):
         raise UsageError(f"{key!r} is not a store key: no part may be empty or start with a dot")

@@ -59,7 +59,7 @@ class Contents:
 
     def blobs(self) -> list[tuple[str, str]]:
         """Return the kind and digest of each file other than the index."""
-        blobs = [blob for part in self.parts for blob in _blobs(part)]
+        blobs = [blob for part in self.parts for blob in part_blobs(part)]
         recorded = [index.recorded for index in self.indexes if index.recorded]
         recorded += [name for one in self.catalogs.values() for name in (one.record, *one.packs)]
         return list(dict.fromkeys([*blobs, *(("recorded", name) for name in recorded)]))
@@ -72,7 +72,8 @@ def read_catalog(store: Store, release: str, index: Index) -> Catalog | None:
     return Catalog.decode(releases.read_blob(store, release, "recorded", index.recorded), release)
 
 
-def _blobs(part: Part) -> Iterator[tuple[str, str]]:
+def part_blobs(part: Part) -> Iterator[tuple[str, str]]:
+    """Yield the kind and digest of each file that one library needs."""
     yield "libraries", part.library.digest
     yield "signatures", part.kernel.signatures
     yield "recipes", part.library.recipes

@@ -5,7 +5,7 @@ import os
 from collections.abc import Iterator
 
 from aot.errors import StoreError, UnreachableError
-from aot.store.atomic import write_file
+from aot.store.atomic import describe, write_file
 from aot.store.base import Entry, Store, check_key
 from aot.store.logs import DEBUG, log
 
@@ -75,6 +75,6 @@ class DirectoryStore(Store):
             yield
         except OSError as error:
             raise StoreError(
-                f"cannot {action} {os.path.join(self.url, key)}: {error.strerror}. "
+                f"cannot {action} {os.path.join(self.url, key)}: {describe(error)}. "
                 "Check that the store is a folder with the right permissions and free space."
             ) from None

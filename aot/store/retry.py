@@ -55,11 +55,13 @@ class Retrier:
         self._timeouts, self._what, self._advice = timeouts, what, advice
         self._answered = False
 
-    def __call__(self, request: Callable[[Attempt], T]) -> T:
+    def __call__(self, request: Callable[[Attempt], T], *, timed: bool = True) -> T:
+        """Repeat `request` while it raises `Transient`. Only a `timed` attempt is abandoned."""
         timeouts, started, pause = self._timeouts, time.monotonic(), 0.05
         while True:
             try:
-                result = _run(request, Attempt(timeouts.request))
+                attempt = Attempt(timeouts.request)
+                result = _run(request, attempt) if timed else request(attempt)
             except Transient as failure:
                 spent = time.monotonic() - started
                 if spent + pause > (timeouts.outage if self._answered else timeouts.connect):

@@ -3,11 +3,13 @@
 import base64
 import hashlib
 import os
+import re
+import ssl
 from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
 from aot.errors import StoreError, UsageError
-from aot.store.base import Entry, Store, check_key
+from aot.store.base import Entry, Store, check_key, is_mutable
 from aot.store.logs import DEBUG, log
 from aot.store.redaction import redact
 from aot.store.retry import Attempt, Retrier, Timeouts, Transient
@@ -18,6 +20,7 @@ try:
     from botocore import exceptions
     from botocore.config import Config
     from botocore.parsers import ResponseParserError
+    from urllib3.util.ssl_match_hostname import CertificateError
 except ModuleNotFoundError:
     raise StoreError(
         "an s3:// store needs boto3. Install cute-aot with its `s3` extra: pip install '.[s3]'."
@@ -25,7 +28,15 @@ except ModuleNotFoundError:
 
 T = TypeVar("T")
 
-_TRANSIENT_CODES = ("RequestTimeout", "SlowDown", "BadDigest", "IncompleteBody", "OperationAborted")
+_TRANSIENT_CODES = (
+    *("RequestTimeout", "SlowDown", "BadDigest", "IncompleteBody", "OperationAborted"),
+    *("Throttling", "IDPCommunicationError"),  # from STS, when a role is assumed
+)
+# botocore itself asks a container's credential endpoint for 3 s, so this allows a second round.
+_CREDENTIAL_SECONDS = 5
+_CREDENTIAL_ADVICE = "Set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or AWS_PROFILE."
+# S3 allows a key 1024 bytes, and ours take up to 256.
+_LONGEST_PREFIX = 768
 _NETWORK = (
     exceptions.ConnectionError,
     exceptions.HTTPClientError,
@@ -40,14 +51,8 @@ class S3Store(Store):
     page_size = 1000
 
     def __init__(self, url: str, timeouts: Timeouts) -> None:
-        self._bucket, _, prefix = url.removeprefix("s3://").partition("/")
-        if not self._bucket or "@" in self._bucket:
-            raise UsageError(
-                f"{redact(url)} is not an S3 address. Write s3://bucket/prefix, "
-                "and give credentials in the usual AWS settings."
-            )
         self.url, self._timeouts = url, timeouts
-        self._prefix = "".join(f"{part}/" for part in prefix.split("/") if part)
+        self._bucket, self._prefix = _split(url)
         self._connect()
         what = f"{url} at {self._client.meta.endpoint_url}"
         self._retry = Retrier(timeouts, what, "Check AWS_ENDPOINT_URL and the network.")
@@ -62,12 +67,26 @@ class S3Store(Store):
             request_checksum_calculation="when_required",
             response_checksum_validation="when_required",
         )
-        try:
-            self._client: Any = boto3.Session().client("s3", config=config)
-        except (exceptions.BotoCoreError, ValueError) as error:
-            raise StoreError(
-                redact(f"cannot use {self.url}: {error}. Check the AWS settings.")
-            ) from None
+
+        def connect(_: Attempt) -> Any:
+            try:
+                session = boto3.Session()
+                client = session.client("s3", config=config)
+            except exceptions.CredentialRetrievalError as error:
+                raise Transient(str(error).strip()) from None
+            except (exceptions.BotoCoreError, ValueError, LookupError, OSError) as error:
+                message = f"cannot use {self.url}: {error}. Check the AWS settings."
+                raise StoreError(redact(message)) from None
+            # botocore hides a failure of EC2's metadata service, and never asks it again.
+            is_disabled = os.environ.get("AWS_EC2_METADATA_DISABLED", "").lower() == "true"
+            if not is_disabled and session.get_credentials() is None:
+                raise Transient("there are no credentials, and no instance role answered")
+            return client
+
+        timeouts = self._timeouts._replace(connect=_CREDENTIAL_SECONDS)
+        retry = Retrier(timeouts, f"the credentials for {self.url}", _CREDENTIAL_ADVICE)
+        # It has no deadline, because a credential process may wait for the user.
+        self._client: Any = retry(connect, timed=False)
         self._process = os.getpid()
 
     def get(self, key: str) -> bytes | None:
@@ -87,11 +106,13 @@ class S3Store(Store):
 
     def put(self, key: str, data: bytes) -> None:
         check = base64.b64encode(hashlib.md5(data, usedforsecurity=False).digest()).decode()
+        # CloudFront ignores a request's `no-cache`, and obeys the object's.
+        headers = {"CacheControl": "no-cache"} if is_mutable(key) else {}
 
         def request(attempt: Attempt) -> None:
             attempt.allow_for(len(data))
             self._client.put_object(
-                Bucket=self._bucket, Key=self._key(key), Body=data, ContentMD5=check
+                Bucket=self._bucket, Key=self._key(key), Body=data, ContentMD5=check, **headers
             )
 
         self._send("write", key, request)
@@ -113,10 +134,15 @@ class S3Store(Store):
             options["ContinuationToken"] = page["NextContinuationToken"]
 
     def delete(self, key: str) -> None:
-        name = self._key(key)
-        self._send(
-            "delete", key, lambda _: self._client.delete_object(Bucket=self._bucket, Key=name)
-        )
+        def request(_: Attempt) -> None:
+            try:
+                self._client.delete_object(Bucket=self._bucket, Key=self._key(key))
+            except exceptions.ClientError as error:
+                # S3 answers 204 for an absent key, and Google Cloud Storage answers 404.
+                if error.response["Error"].get("Code") != "NoSuchKey":
+                    raise
+
+        self._send("delete", key, request)
 
     def _key(self, key: str) -> str:
         return self._prefix + check_key(key)
@@ -133,15 +159,17 @@ class S3Store(Store):
             except exceptions.ClientError as error:
                 raise self._translate_error(action, key, error.response) from None
             except exceptions.SSLError as error:
+                if not _is_distrust(error.kwargs["error"]):
+                    raise Transient(f"TLS failed: {error.kwargs['error']}") from None
                 message = f"cannot trust the server of {self.url}: {error}. Check AWS_CA_BUNDLE."
                 raise StoreError(redact(message)) from None
             except _NETWORK as error:
                 raise Transient(type(error).__name__) from None
+            except exceptions.CredentialRetrievalError as error:
+                raise Transient(str(error).strip()) from None
             except exceptions.NoCredentialsError:
-                raise StoreError(
-                    f"there are no credentials for {self.url}. "
-                    "Set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or AWS_PROFILE."
-                ) from None
+                message = f"there are no credentials for {self.url}. {_CREDENTIAL_ADVICE}"
+                raise StoreError(message) from None
             except exceptions.BotoCoreError as error:
                 raise StoreError(redact(f"cannot {action} {self.url}/{key}: {error}")) from None
             except ResponseParserError:
@@ -166,3 +194,28 @@ class S3Store(Store):
         if status in (401, 403):
             advice = "Check the credentials, and that their policy allows this and s3:ListBucket."
         return StoreError(f"S3 refused to {action} {self.url}/{key}: {status} {code}. {advice}")
+
+
+def _split(url: str) -> tuple[str, str]:
+    """Return the bucket, and the prefix with its final slash. Raises `UsageError`."""
+    bucket, _, path = url.removeprefix("s3://").partition("/")
+    parts = [part for part in path.split("/") if part]
+    if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9._-]{0,254}", bucket):
+        advice = (
+            "Write s3://bucket/prefix. Give the server in AWS_ENDPOINT_URL, "
+            "and credentials in the usual AWS settings."
+        )
+    elif {".", ".."} & set(parts) or len(path.encode()) > _LONGEST_PREFIX:
+        advice = f"Its prefix may have up to {_LONGEST_PREFIX} bytes, and no part that is . or .."
+    else:
+        return bucket, "".join(f"{part}/" for part in parts)
+    raise UsageError(f"{redact(url)[:200]} is not an S3 address. {advice}")
+
+
+def _is_distrust(error: Exception) -> bool:
+    """Tell a bad certificate or CA bundle from a broken connection, which botocore does not."""
+    cause = error.args[0] if error.args else None
+    if isinstance(cause, ssl.SSLError) and getattr(cause, "library", "") in ("X509", "PEM"):
+        return True
+    unreadable = FileNotFoundError | PermissionError | NotADirectoryError
+    return isinstance(cause, ssl.SSLCertVerificationError | CertificateError | unreadable)

@@ -27,16 +27,18 @@ class Move(NamedTuple):
 def check_tag(name: str) -> str:
     if not isinstance(name, str) or not _NAME.fullmatch(name) or is_digest(name):
         raise UsageError(
-            f"{name!r} cannot be a tag. Use up to 128 letters, digits and ._+- that start with "
-            "a letter or digit and are not a release digest."
+            f"{name!r:.200} cannot be a tag. Use up to 128 letters, digits and ._+- that start "
+            "with a letter or digit and are not a release digest."
         )
     return name
 
 
 def read_move(store: Store, key: str) -> Move | None:
     data = store.get(key)
-    if data is None:
-        return None
+    return None if data is None else decode_move(key, data)
+
+
+def decode_move(key: str, data: bytes) -> Move:
     match checksummed.decode(key, data).header:
         case {"release": new, "previous": old, "time": float(at), "rollback": bool(back)} if (
             is_digest(new) and (old is None or is_digest(old)) and 0 <= at < 2**36
@@ -45,16 +47,20 @@ def read_move(store: Store, key: str) -> Move | None:
     raise IntegrityError(f"{key} is damaged: it is not a valid tag record.")
 
 
+def current_key(name: str) -> str:
+    return f"tags/{check_tag(name)}/current"
+
+
 def current(store: Store, name: str) -> str | None:
     """Return the digest of the release that a tag names, or None if there is no such tag."""
-    last = read_move(store, f"tags/{check_tag(name)}/current")
+    last = read_move(store, current_key(name))
     return last and last.release
 
 
 def move(store: Store, name: str, release: str, *, rollback: bool = False) -> Move:
     last = None
     with suppress(IntegrityError):
-        last = read_move(store, f"tags/{check_tag(name)}/current")
+        last = read_move(store, current_key(name))
     if last and last.release == release:
         return last
     # Sort after the previous move, even if this machine's clock is behind.
@@ -83,7 +89,7 @@ def lineage(store: Store, name: str) -> list[Move]:
     For example, `lineage(store, "prod")[-1].release` is what `prod` names now. A damaged entry
     raises `IntegrityError`.
     """
-    last = read_move(store, f"tags/{check_tag(name)}/current")
+    last = read_move(store, current_key(name))
     if last is None:
         return []
     moves = [last]
@@ -115,9 +121,11 @@ def resolve(store: Store, ref: str) -> str:
     """Return the release that `ref` names. It is a digest, a tag or a unique digest prefix."""
     if is_digest(ref):
         return ref
-    release = current(store, ref)
-    if release:
-        return release
+    return current(store, ref) or resolve_prefix(store, ref)
+
+
+def resolve_prefix(store: Store, ref: str) -> str:
+    """Return the one release whose digest starts with `ref`, which is known to be no tag."""
     if not store.can_list:
         raise NotFoundError(f"{store.url} has no tag {ref!r}. Check the name and the address.")
     if re.fullmatch(_DIGEST_PREFIX, ref):

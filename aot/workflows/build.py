@@ -25,6 +25,7 @@ from aot.model.arch import TARGETS
 from aot.model.record import Record, merge
 from aot.store import Store, open_store, record_files, tags
 from aot.store.build_records import new_build_id
+from aot.workflows.promote import move_tag
 
 _log = logging.getLogger(__name__)
 
@@ -43,6 +44,7 @@ class BuildOptions:
     toolchain: str | Sequence[str] | None
     progress: bool
     limits: CompileLimits = field(default_factory=CompileLimits)
+    keep_rest: bool = False
 
     def __post_init__(self) -> None:
         if self.jobs is not None and self.jobs < 1:
@@ -70,6 +72,7 @@ def build(
     verify: bool = False,
     waive: str | Sequence[str] | None = None,
     verify_timeout: float | None = None,
+    keep_rest: bool = False,
 ) -> BuildResult:
     """Compile the variants that the store lacks, publish a release and move a tag to it.
 
@@ -91,6 +94,8 @@ def build(
         verify: Move the tag only if every variant that has a reference matches it.
         waive: With `verify`, the architectures or platforms that need not be run.
         verify_timeout: With `verify`, the time limit for each launch, in seconds.
+        keep_rest: Keep the kernels, architectures, platforms and recorded kernels that the tag
+            serves and this build lacks. Otherwise the result's `warnings` name them.
 
     Raises:
         ManifestError: A manifest is invalid.
@@ -98,7 +103,7 @@ def build(
             variants stay cached, and the error's `result` is the report.
         IntegrityError: A record is damaged.
         StoreError: The store is unreachable or denies access.
-        UsageError: An option is invalid.
+        UsageError: An option is invalid, or `keep_rest` cannot join the two releases.
 
     Example:
         >>> result = aot.build.build("kernels", tag="next", arch="host")
@@ -112,7 +117,7 @@ def build(
     if not paths:
         raise UsageError("name at least one manifest, or a folder of them, or a record.")
     limits = CompileLimits(timeout, memory_limit)
-    options = BuildOptions(store, tag, jobs, broker, toolchain, progress, limits)
+    options = BuildOptions(store, tag, jobs, broker, toolchain, progress, limits, keep_rest)
     if not verify and (waive or verify_timeout is not None):
         raise UsageError("--waive and --verify-timeout go with --verify. Add it, or remove them.")
     records = [path for path in paths if record_files.is_record(path)]
@@ -180,9 +185,10 @@ def build_manifests(
                 release = make_release(target, plans, result, options.progress, record)
                 if release and gate and (rejection := gate(target, release, result)):
                     release = None
-                result.release = release
                 if release:
-                    tags.move(target, options.tag, release)
+                    moved = move_tag(target, options.tag, release, keep_rest=options.keep_rest)
+                    result.release = moved.release
+                    result.warnings += moved.warnings
         except (AotError, KeyboardInterrupt) as error:
             _record_stop(target, result, error)
             raise

@@ -12,7 +12,8 @@ from aot.model.digests import is_digest
 from aot.runtime.cache import DiskCache
 from aot.runtime.fetch import PARALLEL, Fetcher
 from aot.runtime.recorded import fetch_recorded
-from aot.store import Store, releases, tags
+from aot.store import Store, open_store, releases, tags
+from aot.store.atomic import describe
 from aot.store.contents import Contents
 from aot.store.directory import DirectoryStore
 
@@ -41,20 +42,21 @@ def fetch(url: str, ref: str, cache_dir: str | None, archs: Sequence[str] = ()) 
         for arch, library in kernel.libraries.items()
         if not chips or arch == HOST or any(runnable(chip, [arch]) for chip in chips)
     }
+    # Libraries come last, because the loader takes a release that has them for a complete one.
     with ThreadPoolExecutor(PARALLEL) as pool:
-        list(pool.map(lambda one: len(fetcher.library(release, one)[0]), libraries.values()))
         list(pool.map(lambda kernel: len(fetcher.signatures(release, kernel)), kernels))
-    documents = (f"{name}.json" for name in (release, *(kernel.signatures for kernel in kernels)))
-    for name in (
-        *documents,
+        list(pool.map(lambda one: len(fetcher.library(release, one)[0]), libraries.values()))
+    names = [
+        *(f"{name}.json" for name in (release, *(kernel.signatures for kernel in kernels))),
         *(f"{one}.jit" for one in recorded),
         *(f"{digest}.so" for digest in libraries),
-    ):
-        if not os.path.exists(cache.path(name) or ""):
-            raise StoreError(
-                f"the cache at {cache.folder} did not keep the release. "
-                "Check that it can be written, its disk's free space, and AOT_CACHE_SIZE."
-            )
+    ]
+    if cache.write_failure or not all(os.path.exists(cache.path(name) or "") for name in names):
+        cause = cache.write_failure or "some of its files were evicted"
+        raise StoreError(
+            f"the cache at {cache.folder} did not keep the release: {cause}. "
+            "Check that it can be written, its disk's free space, and AOT_CACHE_SIZE."
+        )
     counts = {"downloads": fetcher.downloads, "cache_hits": fetcher.cache_hits}
     return {"release": release, "cache_dir": os.path.dirname(cache.folder or ""), **counts}
 
@@ -64,10 +66,7 @@ def export(store: Store, ref: str, folder: str) -> dict[str, Any]:
     release = tags.resolve(store, ref)
     contents = Contents(store, release)
     blobs, has_recorded = contents.blobs(), bool(contents.catalogs)
-    target = DirectoryStore(folder, create=True)
-    held = {entry.key.split("/")[1] for entry in target.scan("releases/")}
-    if held - {release} or set(os.listdir(target.url)) - {"releases", "tags", "lost+found"}:
-        raise UsageError(f"{folder} contains other files. Name a new or empty folder.")
+    target = _open_target(folder, release)
 
     def copy(blob: tuple[str, str]) -> int:
         data = releases.read_blob(store, release, *blob)
@@ -86,3 +85,19 @@ def export(store: Store, ref: str, folder: str) -> dict[str, Any]:
     for name in names:
         tags.move(target, name, release)
     return {"release": release, "store": target.url, "tags": names, "bytes": size}
+
+
+def _open_target(location: str, release: str) -> Store:
+    """Open a store that holds nothing but `release`, so that no tag there loses its kernels."""
+    if not location:
+        raise UsageError("name a new or empty folder to export to.")
+    target = open_store(location, create=True)
+    others = {entry.key.split("/")[1] for entry in target.scan("releases/")} - {release}
+    if isinstance(target, DirectoryStore):
+        try:
+            others |= set(os.listdir(target.url)) - {"releases", "tags", "lost+found"}
+        except OSError as error:
+            raise StoreError(f"cannot list {target.url}: {describe(error)}.") from None
+    if others:
+        raise UsageError(f"{location} contains other files. Name a new or empty folder.")
+    return target

@@ -96,10 +96,14 @@ def _unused_releases(store: Store, policy: Policy, now: float) -> dict[str, list
 
 
 def _remove(store: Store, release: str, entries: list[Entry], cutoff: float) -> bool:
-    with claims.removal(store, release):
-        if claims.claimed_at(store, release) >= cutoff:
-            return False
+    with claims.removal(store, release, cutoff) as may_delete:
+
+        def delete(key: str) -> bool:
+            if allowed := may_delete():
+                store.delete(key)
+            return allowed
+
         # The index goes first, so that an interrupted removal leaves no partial release.
-        store.delete(releases.index_key(release))
-        store.each(lambda entry: store.delete(entry.key), entries)
-    return True
+        index = releases.index_key(release)
+        others = [entry.key for entry in entries if entry.key != index]
+        return delete(index) and all(store.each(delete, others))

@@ -6,11 +6,12 @@ import threading
 import time
 
 import pytest
+from faulty_proxy import FaultyProxy
 from projects import counts, damage
 
 import aot
 from aot.builder import make
-from aot.store import claims, open_store
+from aot.store import checksummed, claims, open_store
 from aot.workflows import gc
 from aot.workflows.promote import promote
 
@@ -111,3 +112,65 @@ def test_a_build_survives_the_cache_being_emptied_under_it(project, monkeypatch,
     project.edit("shift.yaml", "step: 5", "step: 6")
     assert counts(project.build()) == (2, 0)
     assert project.shifted() == 36
+
+
+def test_a_killed_gc_delays_a_move_only_for_its_lease_and_the_move_says_so(
+    project, monkeypatch, caplog
+):
+    store, release = open_store(project.store), project.releases[0]
+    monkeypatch.setattr(claims, "_LEASE_SECONDS", 0.5)
+    monkeypatch.setattr(claims, "_QUIET_SECONDS", 0)
+    with monkeypatch.context() as patch:
+        # The marker stays, and its clock is a day ahead.
+        patch.setattr(store, "delete", lambda key: None)
+        patch.setattr(time, "time", lambda real=time.time: real() + 86400)
+        with claims.removal(store, release):
+            pass
+    assert promote(store, "again", release).release == release
+    (message,) = caplog.messages
+    assert f"waiting for `aot gc`, which is removing release {release[:12]}" in message
+
+
+def test_the_marker_of_an_earlier_version_is_obeyed_for_its_ten_minutes(project):
+    store, release, ends = open_store(project.store), project.releases[0], time.time() + 0.5
+    checksummed.write(store, f"gc/removals/{release}", {"time": ends - 600})
+    claims.claim(store, release)
+    assert time.time() >= ends
+
+
+def test_a_gc_that_stalled_past_its_lease_deletes_nothing_more(project, later, monkeypatch):
+    later(100)
+    store, release = open_store(project.store), project.releases[0]
+    monkeypatch.setattr(claims, "_LEASE_SECONDS", 0)
+    folder, delete = project.store / "releases" / release, store.delete
+    index, before = (folder / "index.json").read_bytes(), set(folder.rglob("*"))
+
+    def stall_while_a_build_publishes(key):
+        delete(key)
+        if key == f"releases/{release}/index.json":
+            later(101)
+            claims.claim(store, release)
+            store.put(key, index)
+
+    monkeypatch.setattr(store, "delete", stall_while_a_build_publishes)
+    assert gc.collect(store, EVERYTHING, apply=True).releases == [project.releases[1]]
+    assert set(folder.rglob("*")) == before
+
+
+def test_releases_are_removed_from_a_server_that_answers_as_gcs_does(project, s3, monkeypatch):
+    client, source = s3.client(), open_store(project.store)
+    prefix = f"gcs-{os.urandom(8).hex()}"
+    with FaultyProxy(s3.port, lambda *_: "gcs") as proxy:
+        proxy.has = lambda path: (
+            "Contents"
+            in client.list_objects_v2(Bucket="kernels", Prefix=path.removeprefix("/kernels/"))
+        )
+        monkeypatch.setenv("AWS_ENDPOINT_URL", f"http://127.0.0.1:{proxy.port}")
+        store = open_store(f"s3://kernels/{prefix}", create=True)
+        keys = [entry.key for top in ("releases/", "tags/") for entry in source.scan(top)]
+        store.each(lambda key: store.put(key, source.get(key)), keys)
+        # A killed run has removed one index already.
+        store.delete(f"releases/{project.releases[0]}/index.json")
+        monkeypatch.setattr(gc, "_cutoff", lambda *_: time.time() + 86400)
+        assert gc.collect(store, EVERYTHING, apply=True).releases == sorted(project.releases[:2])
+        assert {e.key.split("/")[1] for e in store.scan("releases/")} == {project.releases[2]}

@@ -178,6 +178,19 @@ def test_a_spoiled_download_is_tried_again(project, server, fault):
         assert (project.shifted("prod"), proxy.spoiled[fault]) == (35, 1)
 
 
+def test_a_cdn_that_refuses_urllib_serves_and_is_told_to_revalidate_only_the_tag(project, server):
+    with FaultyProxy(server.server_port, lambda *_: "cloudflare") as proxy:
+        project.store = f"http://127.0.0.1:{proxy.port}/store"
+        assert project.shifted("prod") == 35
+    assert [headers["Cache-Control"] for headers in proxy.headers] == ["no-cache", None, None]
+
+
+@pytest.mark.parametrize("name", ["my store", "störe", "100%", "a%20b"])
+def test_a_path_is_sent_as_a_browser_would(project, server, name):
+    server.folder.rename(project.root / name.replace("%20", " "))
+    assert project.open("prod", store=f"HTTP://127.0.0.1:{server.server_port}/{name}/")
+
+
 def test_an_http_store_is_read_only(project, server):
     assert project.json("show", "prod")["release"] == project.releases[2]
     done = project.run("build", "src")

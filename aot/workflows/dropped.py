@@ -1,0 +1,89 @@
+"""Name what a tag stops serving when it moves from one release to another."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+
+from aot.errors import CompatibilityError, IntegrityError, NotFoundError
+from aot.model.check import TUNE_PREFIX
+from aot.model.labels import spell, spell_point
+from aot.model.release import Index, Library
+from aot.store import Store, releases
+from aot.store.contents import read_catalog
+from aot.store.provenance import read_recipes
+
+_MAX_SHOWN = 20
+
+
+def describe_dropped(store: Store, tag: str, old: str, new: str, advise: bool) -> list[str]:
+    """Return a warning, if `new` lacks anything of `old`. With `advise`, mention --keep-rest."""
+    try:
+        found = list(_compare(store, old, new))
+    except (NotFoundError, IntegrityError, CompatibilityError) as error:
+        return [f"it is unknown what the tag {tag!r} stops serving, because {error}"]
+    if not found:
+        return []
+    lines = [f"the tag {tag!r} no longer serves:", *dict.fromkeys(text for text, _ in found)]
+    lines.append(f"`aot diff {old[:12]} {new[:12]}` lists every variant.")
+    if advise and any(can_keep for _, can_keep in found):
+        lines.append(f"To have them back, run `aot rollback {tag}`, and repeat with --keep-rest.")
+    return ["\n  ".join(lines)]
+
+
+def listed(names: Iterable[str]) -> str:
+    """Join the first of `names`, and count the others."""
+    distinct = list(dict.fromkeys(names))
+    more = len(distinct) - _MAX_SHOWN
+    return ", ".join(distinct[:_MAX_SHOWN]) + f" and {more} more" * (more > 0)
+
+
+def _compare(store: Store, old: str, new: str) -> Iterator[tuple[str, bool]]:
+    """Yield each loss, and whether --keep-rest would prevent it."""
+    before, after = (releases.read_indexes(store, release) for release in (old, new))
+    for was in before:
+        now = next((one for one in after if one.platform.name == was.platform.name), None)
+        if now is None:
+            yield f"the platform {was.platform.name}", True
+        # The platforms of a release have the same kernels, so any of them can stand in.
+        yield from _compare_kernels(store, old, was, new, now or after[0])
+        if now and was.recorded != now.recorded and (catalog := read_catalog(store, old, was)):
+            other = read_catalog(store, new, now)
+            kept = {entry.key for entry in other.entries} if other else set()
+            lost = Counter(f"{e.kernel} for {e.arch}" for e in catalog.entries if e.key not in kept)
+            if lost:
+                names = (f"{name} ({count})" for name, count in lost.items())
+                yield f"recorded compiles of {listed(names)}", True
+
+
+def _compare_kernels(
+    store: Store, old: str, was: Index, new: str, now: Index
+) -> Iterator[tuple[str, bool]]:
+    changed: list[tuple[str, Library, Library]] = []
+    for name, kernel in was.kernels.items():
+        if any(axis.startswith(TUNE_PREFIX) for axis in kernel.axes):
+            continue  # Candidates of `aot tune` serve no program.
+        if name not in now.kernels:
+            yield f"the kernel {name} ({', '.join(kernel.libraries)})", True
+            continue
+        libraries = now.kernels[name].libraries
+        if archs := [arch for arch in kernel.libraries if arch not in libraries]:
+            yield f"{name} for {', '.join(archs)}", True
+        changed += [
+            (f"{name} for {arch}", library, libraries[arch])
+            for arch, library in kernel.libraries.items()
+            if arch in libraries and library.recipes != libraries[arch].recipes
+        ]
+
+    def lost_variants(change: tuple[str, Library, Library]) -> list[str]:
+        _, earlier, later = change
+        points = [built.labels for built in read_recipes(store, old, earlier)]
+        axes = list(points[0])
+        # A variant that only gained an axis is still served.
+        kept = {
+            tuple(spell(built.labels[axis]) for axis in axes if axis in built.labels)
+            for built in read_recipes(store, new, later)
+        }
+        return [spell_point(p) for p in points if tuple(map(spell, p.values())) not in kept]
+
+    for (what, *_), lost in zip(changed, store.each(lost_variants, changed), strict=True):
+        if lost:
+            yield f"{what} with {listed(lost)}", False

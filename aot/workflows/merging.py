@@ -1,0 +1,197 @@
+"""Join a new release with what an older one has beyond it, for `--keep-rest`. Nothing compiles."""
+
+from dataclasses import replace
+
+from aot.builder.publish import ensure
+from aot.builder.recorded import _pack
+from aot.errors import UsageError
+from aot.measure.results import results_prefix
+from aot.model.digests import canonical, digest
+from aot.model.labels import spell
+from aot.model.record import Record, merge
+from aot.model.release import Index, Kernel, Platform, encode_indexes
+from aot.store import Store, checksummed, claims, releases
+from aot.store.contents import Contents, Part, part_blobs
+from aot.store.provenance import differences
+
+_Blob = tuple[str, str]
+
+
+def merge_releases(store: Store, new: str, old: str) -> tuple[str, list[str]]:
+    """Publish `new` with the libraries and recorded kernels that only `old` has.
+
+    Returns its digest, and warnings. Raises `UsageError` if the two cannot be one release.
+    """
+    claims.claim(store, old)
+    merger = _Merger(store, new, old)
+    indexes = merger.indexes()
+    index = encode_indexes(indexes)
+    release = digest(index)
+    if release != new:
+        claims.claim(store, release)
+        merger.write(release, indexes)
+        ensure(store, releases.index_key(release), index)
+    return release, list(dict.fromkeys(merger.warnings))
+
+
+class _Merger:
+    def __init__(self, store: Store, new: str, old: str) -> None:
+        self._store, self._new, self._old = store, new, old
+        self._contents = {release: Contents(store, release) for release in (old, new)}
+        # Each library with the release that it comes from, by platform, kernel and architecture.
+        self._parts = {
+            (part.platform.name, part.kernel.name, part.arch): (release, part)
+            for release, contents in self._contents.items()
+            for part in contents.parts
+        }
+        self._made: dict[_Blob, bytes] = {}
+        self.warnings: list[str] = []
+
+    def indexes(self) -> list[Index]:
+        before, after = (
+            {index.platform.name: index for index in self._contents[release].indexes}
+            for release in (self._old, self._new)
+        )
+        merged = []
+        for name, index in (before | after).items():
+            was = before.get(name, index)
+            kernels = {
+                kernel: self._kernel(name, was.kernels.get(kernel, one), one)
+                for kernel, one in (was.kernels | index.kernels).items()
+            }
+            platform = index.platform
+            if kernels != index.kernels:
+                platform = _strictest(platform, was.platform)
+            merged.append(Index(platform, kernels, self._recorded(name)))
+        _check_platforms(merged)
+        self._note_older_code()
+        return merged
+
+    def _kernel(self, platform: str, was: Kernel, now: Kernel) -> Kernel:
+        kept = [arch for arch in was.libraries if arch not in now.libraries]
+        if not kept:
+            return now
+        for part in ("args", "outputs", "selectors", "axes"):
+            if list(getattr(was, part)) != list(getattr(now, part)):
+                raise UsageError(
+                    f"--keep-rest cannot keep {now.name} for {', '.join(kept)}, because its {part} "
+                    "have changed. Build it for every architecture. The tag did not move."
+                )
+        libraries = was.libraries | now.libraries
+        if libraries == was.libraries:
+            return was
+        variants = [
+            built
+            for arch in libraries
+            for built in self._parts[platform, now.name, arch][1].variants
+        ]
+        forms = [[list(v.labels.items()), v.recipe.variant.signature.to_json()] for v in variants]
+        signatures = b"[" + b",".join(dict.fromkeys(map(canonical, forms))) + b"]"
+        self._made["signatures", digest(signatures)] = signatures
+        axes = {}
+        for axis, own in now.axes.items():
+            used = (built.labels[axis] for built in variants)
+            axes[axis] = list({spell(label): label for label in (*own, *used)}.values())
+        return now._replace(libraries=libraries, axes=axes, signatures=digest(signatures))
+
+    def _recorded(self, platform: str) -> str | None:
+        """Pack both releases' recorded kernels, as a build of both records would."""
+        records = []
+        code: dict[str, bytes] = {}
+        for release, contents in self._contents.items():
+            if not (catalog := contents.catalogs.get(platform)):
+                continue
+            files = {
+                name: releases.read_blob(self._store, release, "recorded", name)
+                for name in (catalog.record, *catalog.packs)
+            }
+            code |= {e.key: files[e.pack][e.offset : e.offset + e.size] for e in catalog.entries}
+            compiles = Record.decode(
+                files[catalog.record], f"the record of {release[:12]}"
+            ).compiles
+            if self._store.get(releases.refuted_key(release)) is not None:
+                compiles = [
+                    replace(one, traces=[trace | {"refuted": True} for trace in one.traces])
+                    for one in compiles
+                ]
+            records.append(Record(compiles))
+        if not records:
+            return None
+        record = merge(records)
+        packed = _pack(record, [code[one.key] for one in record.compiles])
+        self._made |= {("recorded", name): data for name, data in packed.blobs.items()}
+        return packed.catalog
+
+    def _note_older_code(self) -> None:
+        """Warn where one kernel would now run code from two versions of its source."""
+        changed = {
+            part.kernel.name
+            for part in self._contents[self._old].parts
+            if _is_edited(part, self._parts[part.platform.name, part.kernel.name, part.arch][1])
+        }
+        for (platform, kernel, arch), (release, _) in self._parts.items():
+            if release == self._old and kernel in changed:
+                self.warnings.append(
+                    f"{kernel} has changed, and keeps its earlier code for {arch} on {platform}."
+                )
+
+    def write(self, release: str, indexes: list[Index]) -> None:
+        """Write every file of the merged release but its index."""
+        store = self._store
+        origins = {blob: owner for owner, part in self._parts.values() for blob in part_blobs(part)}
+
+        def write_blob(blob: _Blob) -> None:
+            data = self._made.get(blob) or releases.read_blob(store, origins[blob], *blob)
+            ensure(store, releases.blob_key(release, *blob), data)
+
+        def copy_results(item: tuple[str, Part]) -> None:
+            owner, part = item
+            for entry in store.scan(results_prefix(owner, part.library, "verify")):
+                key = entry.key.replace(owner, release, 1)
+                if store.get(key) is None and (found := checksummed.read_cached(store, entry.key)):
+                    checksummed.write(store, key, *found)
+
+        # A kernel whose libraries come from both releases has a new list of signatures.
+        used = {kernel.signatures for index in indexes for kernel in index.kernels.values()}
+        blobs = {*origins, *self._made}
+        store.each(write_blob, [one for one in blobs if one[0] != "signatures" or one[1] in used])
+        store.each(copy_results, self._parts.values())
+
+
+def _is_edited(was: Part, now: Part) -> bool:
+    before = {spell(built.labels): built.recipe for built in was.variants}
+    pairs = ((before.get(spell(built.labels)), built.recipe) for built in now.variants)
+    return was.library.digest != now.library.digest and any(
+        old and differences(old, new) for old, new in pairs
+    )
+
+
+def _strictest(new: Platform, old: Platform) -> Platform:
+    """Return a platform with the needs of both."""
+
+    def later(*versions: str) -> str:
+        return max(versions, key=lambda text: [int(n) for n in text.split(".") if n.isdigit()])
+
+    if new == old:
+        return new
+    new, old = new.corrected(), old.corrected()
+    driver, tvm_ffi = later(new.driver, old.driver), later(new.tvm_ffi, old.tvm_ffi)
+    return new._replace(driver=driver, tvm_ffi=tvm_ffi)
+
+
+def _check_platforms(indexes: list[Index]) -> None:
+    """Loaders and commands rely on each platform of a release having the same variants."""
+
+    def outline(index: Index, name: str) -> object:
+        if kernel := index.kernels.get(name):
+            counts = {arch: library.variants for arch, library in kernel.libraries.items()}
+            return kernel.args, kernel.outputs, kernel.selectors, kernel.axes, counts
+        return None
+
+    for name in {name: None for index in indexes for name in index.kernels}:
+        if any(outline(index, name) != outline(indexes[0], name) for index in indexes):
+            options = " ".join(f"--toolchain {index.platform.name}" for index in indexes)
+            raise UsageError(
+                f"--keep-rest would leave {name} with different variants on different platforms. "
+                f"Build it for all of them, with {options}. The tag did not move."
+            )
