@@ -164,6 +164,7 @@ def _kernel(item: dict[str, Any]) -> Kernel:
         and all(0 < lib.variants < 2**31 for lib in libraries.values())
         and all(isinstance(name, str) for name in names)
         and all(isinstance(labels, list) and labels for labels in kernel.axes.values())
+        and {dict, list}.isdisjoint(type(one) for labels in kernel.axes.values() for one in labels)
         and {*kernel.selectors, *kernel.origins.values()} <= set(kernel.axes)
         and set(kernel.outputs) <= set(kernel.args)
     ):
