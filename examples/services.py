@@ -22,6 +22,7 @@ from typing import Any
 PREFIX = Path(__file__).resolve().parent.parent / ".services"
 PACKAGES = {
     "redis-server": "redis-server 8.*",
+    "oldest/redis-server": "redis-server 6.2.*",
     "weed": "seaweedfs 4.18.*",
     "docker-compose": "docker-compose",
     "actionlint": "actionlint 1.7.*",
@@ -40,7 +41,8 @@ def program(name: str) -> Path:
         if not (prefix / "ready").exists():
             subprocess.run([sys.executable, __file__, PACKAGES[name], prefix], check=True)
             (prefix / "ready").touch()
-    return next(path for path in prefix.rglob(name) if path.is_file() and os.access(path, os.X_OK))
+    found = prefix.rglob(prefix.name)
+    return next(path for path in found if path.is_file() and os.access(path, os.X_OK))
 
 
 async def _install(package: str, prefix: str) -> None:
@@ -98,20 +100,28 @@ class Service:
 
 
 class Redis(Service):
-    def __init__(self, folder: Path, *, aof: bool = False) -> None:
+    """`settings` are more lines for its configuration file."""
+
+    def __init__(
+        self, folder: Path, *settings: str, aof: bool = False, name: str = "redis-server"
+    ) -> None:
         folder.mkdir(parents=True, exist_ok=True)
         self.port, self.password = free_port(), secrets.token_hex(12)
         self.url = f"redis://:{self.password}@127.0.0.1:{self.port}/0"
-        settings = f'bind 127.0.0.1\nport {self.port}\nsave ""\nrequirepass {self.password}\n'
-        (folder / "redis.conf").write_text(f"{settings}appendonly {'yes' if aof else 'no'}\n")
-        super().__init__(folder / "redis.log", [program("redis-server"), folder / "redis.conf"])
+        lines = ["bind 127.0.0.1", f"port {self.port}", 'save ""', f"requirepass {self.password}"]
+        lines += [f"appendonly {'yes' if aof else 'no'}", *settings]
+        (folder / "redis.conf").write_text("".join(f"{line}\n" for line in lines))
+        super().__init__(folder / "redis.log", [program(name), folder / "redis.conf"])
 
-    def start(self) -> None:
+    def ask(self, *command: object) -> Any:
         import redis
 
+        with redis.Redis.from_url(self.url, protocol=2) as client:
+            return client.execute_command(*command)
+
+    def start(self) -> None:
         super().start()
-        with redis.Redis.from_url(self.url) as client:
-            self.wait_until(client.ping)
+        self.wait_until(lambda: self.ask("PING"))
 
 
 class S3(Service):

@@ -36,12 +36,12 @@ class Fleet(Project):
         self.s3 = s3
         if s3:
             self.store = f"s3://kernels/{uuid.uuid4().hex}"
-        self.redis, self.workers, self.clients = None, [], []
+        self.redis, self.workers, self.clients, self.others = None, [], [], []
         self.flags = self.root / "flags"
         self.flags.mkdir()
 
-    def start(self, workers=2, *options, aof=False, **env):
-        self.redis = Redis(self.root / "redis", aof=aof)
+    def start(self, workers=2, *options, redis=None, **env):
+        self.redis = redis or Redis(self.root / "redis")
         self.redis.start()
         for worker in [self.add_worker(*options, **env) for _ in range(workers)]:
             worker.wait_ready()
@@ -59,7 +59,7 @@ class Fleet(Project):
         for client in self.clients:
             client.kill()
             client.communicate()
-        for service in (*self.workers, *filter(None, [self.redis])):
+        for service in (*self.workers, *self.others, *filter(None, [self.redis])):
             service.stop()
 
     def stage(self, variants, hold=()):

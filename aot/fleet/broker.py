@@ -9,18 +9,16 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any, TypeVar
-from urllib.parse import urlsplit
 
 import redis
 from msgspec import Struct, ValidationError, convert, to_builtins
-from redis.backoff import NoBackoff
-from redis.retry import Retry
 
 from aot.compiler.toolchain import Toolchain
-from aot.errors import BuildError, UsageError
+from aot.errors import BuildError
 from aot.fleet.messages import Answer, Ticket
 from aot.measure.devices import Device
-from aot.store.redaction import note_secrets, redact
+from aot.store.redis_address import RedisAddress
+from aot.store.redis_client import FAILURES, describe, lasting_advice, open_client
 
 T = TypeVar("T")
 
@@ -28,11 +26,12 @@ HEARTBEAT_SECONDS = 2.0
 LEASE_SECONDS = 10
 _BUILD_SECONDS = 30
 _KEEP_SECONDS = 3600
-_TIMEOUT_SECONDS = 5
+TIMEOUT_SECONDS = 5
+_OLDEST_REDIS = (6, 2)  # the first whose LPOP takes a count
 
 # Celery's priorities. Retries and urgent jobs go ahead of ordinary ones.
 URGENT, ORDINARY = 0, 1
-OUTAGE = (redis.RedisError, OSError)
+OUTAGE = FAILURES
 
 _PREFIX = "aot:1"
 _RELEASE = "if redis.call('get', KEYS[1]) == ARGV[1] then redis.call('del', KEYS[1]) end"
@@ -79,60 +78,32 @@ def queue_lists(queue: str) -> list[str]:
     return [queue, f"{queue}:{ORDINARY}"]
 
 
-def celery_app(url: str, visibility_timeout: float = 3600) -> Any:
-    # Imported here, because the dashboard uses this module and does not install Celery.
-    from celery import Celery
-
-    if url.startswith("rediss:") and "ssl_cert_reqs=" not in url:
-        # Celery would otherwise accept any certificate.
-        url += f"{'&' if '?' in url else '?'}ssl_cert_reqs=required"
-    app = Celery("aot", set_as_current=False)
-    app.conf.update(
-        # Unlike `broker_url`, these two ignore another application's CELERY_BROKER_URL.
-        broker_read_url=url,
-        broker_write_url=url,
-        broker_transport_options={
-            "visibility_timeout": visibility_timeout,
-            "priority_steps": [URGENT, ORDINARY],
-            "sep": ":",
-            "socket_timeout": _TIMEOUT_SECONDS,
-            "socket_connect_timeout": _TIMEOUT_SECONDS,
-            "max_retries": 0,
-        },
-        task_serializer="json",
-        accept_content=["json"],
-        task_ignore_result=True,
-        task_publish_retry=False,
-    )
-    return app
-
-
 class Broker:
-    def __init__(self, url: str) -> None:
-        note_secrets(url)
-        self.shown = redact(url)
-        try:
-            if urlsplit(url).scheme not in ("redis", "rediss"):
-                raise ValueError
-            self.redis: Any = redis.Redis.from_url(
-                url,
-                socket_timeout=_TIMEOUT_SECONDS,
-                socket_connect_timeout=_TIMEOUT_SECONDS,
-                retry=Retry(NoBackoff(), 1),
-            )
-        except ValueError:
-            raise UsageError(
-                "the broker's address is not a Redis URL. Write redis://:password@host:6379/0, "
-                "with special characters of the password percent-encoded."
-            ) from None
+    def __init__(self, url: str, timeout: float = TIMEOUT_SECONDS) -> None:
+        self.address = RedisAddress.parse(url, "the broker's address is not a Redis URL")
+        self.shown = str(self.address)
+        self.redis: Any = open_client(self.address, timeout, _OLDEST_REDIS)
+        # A blocking read that outlasted the socket's timeout would lose what it took.
+        self._longest_wait = max(0.01, self.address.settings.get("socket_timeout", timeout) / 2)
 
     def failure(self, error: Exception) -> BuildError:
         if isinstance(error, redis.AuthenticationError):
             return BuildError(f"the broker {self.shown} refused the password. Check AOT_BROKER.")
-        message = f"cannot reach the broker {self.shown}: {str(error).rstrip('.')}."
-        return BuildError(redact(f"{message} Check AOT_BROKER, and that Redis is running."))
+        advice = lasting_advice(error)
+        verb = "use" if advice or isinstance(error, redis.ResponseError) else "reach"
+        advice = advice or "Check AOT_BROKER, and that Redis is running"
+        return BuildError(f"cannot {verb} the broker {self.shown}: {describe(error)}. {advice}.")
+
+    def raise_if_lasting(self, error: Exception) -> None:
+        """Raise `BuildError` for a failure that waiting will not end."""
+        if lasting_advice(error):
+            raise self.failure(error) from None
 
     # ---- Workers ----
+
+    def check_serving(self) -> None:
+        """Fail as taking a job would, by taking one from a queue that is always empty."""
+        self.redis.brpop(["aot.none"], 0.01)
 
     def announce(self, worker: str, announcement: CompileWorker | MeasureWorker) -> None:
         # Two listings, because clients assume that every `worker` has a compiler.
@@ -170,7 +141,7 @@ class Broker:
         names = [name.decode(errors="replace") for name in self.redis.smembers(listing)]
         records = self._values(f"{role}:{name}" for name in names)
         if gone := [name for name, record in zip(names, records, strict=True) if not record]:
-            with suppress(redis.exceptions.NoPermissionError, redis.ReadOnlyError):
+            with suppress(redis.RedisError):  # the dashboard may only read
                 self.redis.srem(listing, *gone)
         return [record for record in records if record]
 
@@ -206,8 +177,18 @@ class Broker:
 
     # ---- Builds and their answers ----
 
-    def keep_build(self, build: str) -> None:
-        self.redis.set(f"{_PREFIX}:build:{build}", 1, ex=_BUILD_SECONDS)
+    def keep_build(self, build: str, unanswered: Mapping[str, int]) -> None:
+        """Say that a build is wanted, and how many jobs it has left for each queue."""
+        self.redis.set(f"{_PREFIX}:build:{build}", json.dumps(unanswered), ex=_BUILD_SECONDS)
+
+    def unserved(self, builds: Iterable[str]) -> dict[str, dict[str, int]]:
+        """The unanswered jobs of these builds, by queue, that no live worker listens for."""
+        names, slots, found = list(builds), self.slots(), {}
+        for name, text in zip(names, self._values(f"build:{n}" for n in names), strict=True):
+            for jobs in _parse_all([text or b""], lambda data: convert(data, dict[str, int])):
+                if waiting := {queue: count for queue, count in jobs.items() if not slots[queue]}:
+                    found[name] = waiting
+        return found
 
     def end_build(self, build: str) -> None:
         self.redis.delete(f"{_PREFIX}:build:{build}", f"{_PREFIX}:answers:{build}")
@@ -229,11 +210,13 @@ class Broker:
     def answers(self, build: str, wait: float) -> list[Answer]:
         """Take the answers that have arrived, waiting up to `wait` seconds for the first."""
         key = f"{_PREFIX}:answers:{build}"
-        first = self.redis.blpop([key], wait)
-        if not first:
-            return []
-        texts = (first[1], *(self.redis.lpop(key, 1000) or ()))
+        batch = self.redis.pipeline(transaction=False)
+        first, rest = batch.blpop([key], min(wait, self._longest_wait)).lpop(key, 1000).execute()
+        texts = (*(first or ())[1:], *(rest or ()))
         return _parse_all(texts, lambda data: convert(data, Answer))
+
+    def send(self, queue: str, priority: int, messages: Sequence[str]) -> None:
+        self.redis.lpush(queue_lists(queue)[priority], *messages)
 
     def queued(self, lists: Sequence[str]) -> set[str]:
         """The tickets of the jobs that wait in these lists."""

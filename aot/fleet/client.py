@@ -47,7 +47,7 @@ def fleet_build_executors(
                 f"{one.platform.name}, and a release has one for each platform. Keep one."
             )
     # They share one scheduler, because the answers to a build arrive in one list.
-    shared = CeleryExecutor(url, broker, build, lambda _: queue_name(chosen[0]))
+    shared = CeleryExecutor(broker, build, lambda _: queue_name(chosen[0]))
     return [BuildExecutor(_QueueExecutor(shared, queue_name(one)), one, limits) for one in chosen]
 
 
@@ -70,7 +70,7 @@ class FleetMeasureExecutor(CeleryExecutor):
 
     def __init__(self, url: str) -> None:
         super().__init__(
-            url, Broker(url), new_build_id(), lambda job: measure_queue(job.machine, job.arch)
+            Broker(url), new_build_id(), lambda job: measure_queue(job.machine, job.arch)
         )
         self._workers: list[MeasureWorker] = []
         self._deadline = time.monotonic() + _ANNOUNCE_SECONDS
@@ -107,6 +107,7 @@ def _poll(broker: Broker, read: Callable[[], T], deadline: float) -> T:
             if (found := read()) or time.monotonic() > deadline:
                 return found
         except OUTAGE as error:
+            broker.raise_if_lasting(error)
             if time.monotonic() > deadline:
                 raise broker.failure(error) from None
         time.sleep(0.2)

@@ -4,6 +4,8 @@ msgspec checks their structure. The text is left to `json`, which unlike msgspec
 that are not valid UTF-8.
 """
 
+import base64
+import json
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Annotated, Any, Literal
@@ -93,6 +95,23 @@ def encode(
     }
     header = {"format": FORMAT, "kind": job.kind, "again": again, "alone": alone}
     return {**header, **to_builtins(ticket), **body}
+
+
+def envelope(message: Any, ticket: Ticket, queue: str, priority: int) -> str:
+    """The text that calls `TASK` with `message`, in version 2 of Celery's protocol.
+
+    Celery's own `send_task` takes many times as long, and a round trip to Redis for each job.
+    """
+    body = base64.b64encode(json.dumps([[message], {}, {}]).encode()).decode()
+    properties = {
+        "body_encoding": "base64",
+        "delivery_tag": str(ticket),
+        "delivery_info": {"exchange": "", "routing_key": queue},
+        "priority": priority,
+    }
+    headers = {"lang": "py", "task": TASK, "id": str(ticket)}
+    kind = {"content-type": "application/json", "content-encoding": "utf-8"}
+    return json.dumps({"body": body, **kind, "headers": headers, "properties": properties})
 
 
 def decode_ticket(message: Any) -> Ticket:

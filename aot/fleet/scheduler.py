@@ -13,17 +13,14 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
-from kombu.exceptions import OperationalError
-
 from aot.errors import BuildError
 from aot.fleet import broker, messages
-from aot.fleet.broker import HEARTBEAT_SECONDS, Broker
+from aot.fleet.broker import HEARTBEAT_SECONDS, OUTAGE, Broker
 from aot.fleet.messages import Answer, Ticket
 from aot.jobs.protocol import Job, R
 
 _log = logging.getLogger(__name__)
 
-OUTAGE = (*broker.OUTAGE, OperationalError)
 # How many workers may die while running one job. After the first, it gets a worker to itself.
 MAX_DEATHS = 3
 # How often a job may be lost or returned for a reason that is not its own.
@@ -51,9 +48,8 @@ class _Pending:
 class CeleryExecutor:
     """Runs jobs on the fleet. `route` gives the name of the queue for a job."""
 
-    def __init__(self, url: str, redis: Broker, build: str, route: Callable[[Any], str]) -> None:
-        self._app, self._broker = broker.celery_app(url), redis
-        self._build, self._route = build, route
+    def __init__(self, redis: Broker, build: str, route: Callable[[Any], str]) -> None:
+        self._broker, self._build, self._route = redis, build, route
         self._numbers = itertools.count()
         self._window = 1  # the most jobs to have sent at once
         self._unsent: deque[_Pending] = deque()
@@ -67,6 +63,8 @@ class CeleryExecutor:
         self._worker_seen: dict[str, float] = {}
         # Short until a worker takes a job, because the workers that Redis lists may all be dead.
         self._worker_timeout = _GRACE_SECONDS
+        # Short until Redis takes a write, because the address may be that of a replica.
+        self._outage_timeout = _GRACE_SECONDS
 
     def run(self, jobs: Sequence[Job[R]], queue: str | None = None) -> Iterator[tuple[int, R]]:
         """Run the jobs on `queue`, or else on the queues that `route` gives.
@@ -81,18 +79,21 @@ class CeleryExecutor:
         turns = itertools.zip_longest(*by_queue.values())
         self._unsent = deque(item for turn in turns for item in turn if item)
         self._open = Counter(item.queue for item in self._unsent)
-        self._reconciled, self._worker_seen, reached = 0.0, {}, time.monotonic()
+        self._reconciled, self._worker_seen, failing_since = 0.0, {}, None
         while self._open:
             try:
                 if time.monotonic() > self._reconciled + HEARTBEAT_SECONDS:
                     self._reconcile()
                 self._submit()
                 self._receive(_WAIT_SECONDS)
-                reached = time.monotonic()
+                failing_since, self._outage_timeout = None, _BROKER_OUTAGE_SECONDS
             except OUTAGE as error:
-                if time.monotonic() > reached + _BROKER_OUTAGE_SECONDS:
+                self._broker.raise_if_lasting(error)
+                if failing_since is None:
+                    failing_since, failure = time.monotonic(), self._broker.failure(error)
+                    _log.warning("%s Waiting for up to %g s.", failure, self._outage_timeout)
+                elif time.monotonic() > failing_since + self._outage_timeout:
                     raise self._broker.failure(error) from None
-                _log.debug("waiting for the broker: %s", self._broker.failure(error))
                 time.sleep(_WAIT_SECONDS)
                 # Restart the timeouts: nothing could be seen, and Redis may come back empty.
                 self._reconciled, self._worker_seen = 0.0, {}
@@ -106,7 +107,6 @@ class CeleryExecutor:
         # Workers then drop this build's queued jobs. If Redis is down, the key expires anyway.
         with suppress(*OUTAGE):
             self._broker.end_build(self._build)
-            self._app.close()
         self._broker.redis.close()
 
     def _submit(self) -> None:
@@ -126,14 +126,12 @@ class CeleryExecutor:
     def _send(self, waiting: deque[_Pending], *, urgent: bool) -> None:
         # The job leaves `waiting` only once it is sent, so an outage cannot lose it.
         item, ticket = waiting[0], Ticket(self._build, next(self._numbers))
-        self._app.send_task(
-            messages.TASK,
-            [messages.encode(item.job, ticket, again=bool(item.lease), alone=bool(item.died_on))],
-            task_id=str(ticket),
-            queue=item.queue,
-            priority=broker.URGENT if urgent else broker.ORDINARY,
-            argsrepr="",
+        priority = broker.URGENT if urgent else broker.ORDINARY
+        message = messages.encode(
+            item.job, ticket, again=bool(item.lease), alone=bool(item.died_on)
         )
+        text = messages.envelope(message, ticket, item.queue, priority)
+        self._broker.send(item.queue, priority, [text])
         _log.debug("sent the %s job %s to the queue %s", item.job.kind, ticket, item.queue)
         item.lease, item.seen = messages.lease_name(item.job, ticket), time.monotonic()
         self._sent[ticket.number] = waiting.popleft()
@@ -161,7 +159,7 @@ class CeleryExecutor:
 
     def _reconcile(self) -> None:
         """Renew the build's key, count the workers, and find the jobs that were lost."""
-        self._broker.keep_build(self._build)
+        self._broker.keep_build(self._build, self._open)
         self._count_workers()
         lists = [name for queue in self._open for name in broker.queue_lists(queue)]
         queued = self._broker.queued(lists) if self._sent else set()

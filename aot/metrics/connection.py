@@ -4,18 +4,17 @@ import contextlib
 import os
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
-from urllib.parse import parse_qsl, urlencode, urlsplit
 
 from aot.errors import AotError, UsageError
-from aot.store.redaction import note_secrets
+from aot.store.redis_address import EXAMPLE, RedisAddress
 
 VARIABLE = "AOT_METRICS_URL"
 FORMAT = 1
 
 _PROJECT = re.compile(r"[A-Za-z0-9_.-]{1,64}")
-_EXAMPLE = "redis://:password@host:6379/0"
+_OLDEST_REDIS = (5, 0)  # the first whose scripts may read the clock and then write
 
 
 class MetricsError(AotError):
@@ -24,78 +23,53 @@ class MetricsError(AotError):
 
 @dataclass(frozen=True)
 class Address:
-    url: str = field(repr=False)  # without our own options
-    place: str  # for messages: it has no credentials
+    server: RedisAddress
     project: str
     interval: float  # seconds between a process's reports
+
+    @property
+    def place(self) -> str:
+        """For messages: it has no credentials."""
+        return self.server.place
 
     @classmethod
     def parse(cls, url: str | None = None) -> "Address":
         """`url` defaults to AOT_METRICS_URL. No error quotes it, as it may hold a password."""
         text = (url or os.environ.get(VARIABLE) or "").strip()
         if not text:
-            raise UsageError(f"{VARIABLE} is not set. Name the metrics Redis, as in {_EXAMPLE}.")
-        note_secrets(text)
-        try:
-            parts = urlsplit(text)
-            if parts.scheme == "unix" and parts.path:
-                place = parts.path
-            elif parts.scheme in ("redis", "rediss") and re.fullmatch(r"/?[0-9]*", parts.path):
-                place = f"{parts.hostname}:{parts.port or 6379}{parts.path}"
-            else:
-                raise ValueError
-            if "@" in parts.fragment + parts.query or not (
-                parts.hostname or parts.scheme == "unix"
-            ):
-                raise ValueError
-        except ValueError:
-            raise UsageError(
-                f"{VARIABLE} is not a Redis address. Write it as {_EXAMPLE}, "
-                "with any special characters of the password percent-encoded."
-            ) from None
-        options = dict(parse_qsl(parts.query, keep_blank_values=True))
-        project, interval = options.pop("project", "default"), options.pop("interval", "5")
+            raise UsageError(f"{VARIABLE} is not set. Name the metrics Redis, as in {EXAMPLE}.")
+        refusal = f"{VARIABLE} is not a Redis address"
+        server = RedisAddress.parse(text, refusal, ("project", "interval"))
+        project = server.extra.get("project", "default")
+        interval = server.extra.get("interval", "5")
         if not _PROJECT.fullmatch(project):
             raise UsageError(f"the project in {VARIABLE} must be 1 to 64 letters, digits or _.-")
         if not re.fullmatch(r"[0-9]*\.?[0-9]+", interval) or not 0.01 <= float(interval) <= 3600:
             raise UsageError(f"the interval in {VARIABLE} must be from 0.01 to 3600 seconds.")
-        rest = f"?{urlencode(options)}" if options else ""
-        return cls(text.partition("?")[0] + rest, place, project, float(interval))
+        return cls(server, project, float(interval))
 
 
 class Connection:
     """Threads may share one. It connects when it is first used."""
 
     def __init__(self, address: Address, timeout: float = 5) -> None:
-        import redis
-        from redis.backoff import NoBackoff
-        from redis.retry import Retry
+        from aot.store.redis_client import open_client
 
         self.address = address
         self.prefix = f"aot:metrics:{FORMAT}:{address.project}:"
-        self._failures = redis.RedisError, OSError
-        try:
-            self.redis: Any = redis.Redis.from_url(
-                address.url,
-                socket_timeout=timeout,
-                socket_connect_timeout=timeout,
-                # One more try replaces a connection that a restart closed. Writes are idempotent.
-                retry=Retry(NoBackoff(), 1, (redis.ConnectionError,)),
-                protocol=2,
-            )
-            pool = self.redis.connection_pool
-            pool.connection_class(**pool.connection_kwargs)
-        except (ValueError, TypeError, redis.RedisError):
-            raise UsageError(f"{VARIABLE} has an option that Redis's client refuses.") from None
+        self.redis: Any = open_client(address.server, timeout, _OLDEST_REDIS)
 
     @contextlib.contextmanager
     def asking(self) -> Iterator[Any]:
+        from aot.store.redis_client import FAILURES, describe, lasting_advice
+
         try:
             yield self.redis
-        except self._failures as error:
+        except FAILURES as error:
+            advice = lasting_advice(error) or f"Check {VARIABLE} and the server"
             raise MetricsError(
                 f"cannot use the metrics Redis at {self.address.place}: "
-                f"{str(error).rstrip('.')}. Check {VARIABLE} and the server."
+                f"{describe(error)}. {advice}."
             ) from None
 
 

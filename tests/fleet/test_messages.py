@@ -79,10 +79,22 @@ def test_a_malformed_announcement_is_skipped(redis):
     assert broker.slots()["aot.measure.x86_64.sm_90a"] == 2
 
 
+def test_a_build_is_unserved_on_the_queues_that_have_no_worker(redis):
+    broker, host = Broker(redis.url), "aot.measure.arm.host"
+    broker.announce("node", MeasureWorker("node", "arm", [Device("cpu", 0)]))
+    broker.keep_build("waits", {host: 1, "aot.0123": 7})
+    broker.keep_build("served", {host: 2})
+    broker.redis.set("aot:1:build:older", 1)
+    assert broker.unserved(["waits", "served", "older", "ended"]) == {"waits": {"aot.0123": 7}}
+    broker.withdraw("node")
+    assert broker.unserved(["served"]) == {"served": {host: 2}}
+
+
 def test_kombu_needs_and_honours_the_override_of_its_private_reader(redis, caplog):
     def drain(transport):
         Broker(redis.url).redis.lpush("junk", "not json")
-        with Connection(redis.url) as connection:
+        options = {"address": Broker(redis.url).address}
+        with Connection(redis.url, transport_options=options) as connection:
             connection.transport_cls = transport
             with connection.Consumer([Queue("junk")], callbacks=[print]):
                 connection.drain_events(timeout=1)

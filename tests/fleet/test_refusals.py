@@ -2,6 +2,7 @@
 
 import copy
 
+from celery import Celery
 from projects import wait_for
 
 from aot.builder.plan import plan
@@ -17,7 +18,10 @@ from aot.store.build_records import record_key
 
 def test_bad_jobs_are_refused_and_good_ones_still_run(fleet):
     (worker,) = fleet.start(1).workers
-    redis, app = broker.Broker(fleet.redis.url), broker.celery_app(fleet.redis.url)
+    redis, app = (
+        broker.Broker(fleet.redis.url),
+        Celery(broker=fleet.redis.url, set_as_current=False),
+    )
     toolchain = find_workers(redis)[0].toolchain
     queue, store = broker.queue_name(toolchain), open_store(fleet.store, create=True)
     store.put(record_key("test"), b"{}")
@@ -29,7 +33,7 @@ def test_bad_jobs_are_refused_and_good_ones_still_run(fleet):
     compile_job = messages.encode(CompileJob(planned.recipe, CompileLimits()), ticket, alone=False)
 
     def refusal(message):
-        redis.keep_build("test")
+        redis.keep_build("test", {})
         app.send_task(messages.TASK, [message], queue=queue)
         (answer,) = wait_for(lambda: redis.answers("test", 1))
         return answer.reason or answer.outcome.error

@@ -1,16 +1,24 @@
 """Configure and run the Celery worker that feeds messages to a `WorkerService`."""
 
 import logging
+import time
+import warnings
 from typing import Any
 
-from celery import bootsteps, signals
+from celery import Celery, bootsteps, signals
+from celery.exceptions import CPendingDeprecationWarning
+from celery.worker import consumer, state
+from kombu import Queue
 
-from aot.fleet import broker, messages
+from aot.errors import BuildError
+from aot.fleet import messages
+from aot.fleet.broker import ORDINARY, OUTAGE, URGENT, Broker
 from aot.jobs.cores import threads_for
 from aot_worker.logs import log
 from aot_worker.worker import WorkerService
 
 _TICK_SECONDS = 0.05
+_RETRY_SECONDS = 0.5
 
 
 class _Tick(bootsteps.StartStopStep):  # type: ignore[misc]
@@ -26,11 +34,55 @@ class _Tick(bootsteps.StartStopStep):  # type: ignore[misc]
             self._timer.cancel()
 
 
-def serve(worker: WorkerService, url: str, visibility_timeout: float) -> int:
-    """Take jobs until a signal arrives, and return the exit status."""
-    app = broker.celery_app(url, visibility_timeout)
+def _wait_for(broker: Broker, worker: WorkerService) -> None:
+    """Return when the broker can give out jobs. Celery would ask a replica without a pause."""
+    logged = None
+    while True:
+        state.maybe_shutdown()
+        try:
+            return broker.check_serving()
+        except OUTAGE as error:
+            # A worker that has been ready waits out anything, because the mistake is not its own.
+            if not worker.listening:
+                broker.raise_if_lasting(error)
+            if (reason := str(broker.failure(error))) != logged:
+                log("waiting for the broker", logging.WARNING, reason=reason)
+            logged = reason
+        time.sleep(_RETRY_SECONDS)
+
+
+def serve(worker: WorkerService, broker: Broker) -> int:
+    """Take jobs until a signal arrives, and return the exit status.
+
+    Raises `BuildError` if the broker cannot be used.
+    """
+    refusals: list[BuildError] = []
+
+    class Consumer(consumer.Consumer):  # type: ignore[misc]
+        def connect(self) -> Any:
+            try:
+                _wait_for(broker, worker)
+            except BuildError as refusal:
+                refusals.append(refusal)
+                raise SystemExit(1) from None  # Celery logs any other exception as a crash
+            return super().connect()
+
+    # This only names the broker in Celery's logs, and shuts out a CELERY_BROKER_URL.
+    label = "redis://" + ("" if broker.address.scheme == "unix" else broker.address.place)
+    app = Celery("aot", set_as_current=False)
     app.conf.update(
+        broker_read_url=label,
+        broker_write_url=label,
         broker_transport="aot_worker.transport:Transport",
+        broker_transport_options={
+            "address": broker.address,
+            "priority_steps": [URGENT, ORDINARY],
+            "sep": ":",
+        },
+        # Clients write to the lists directly, so Redis needs no table of routes.
+        task_queues=[Queue(name, no_declare=True) for name in worker.queues],
+        accept_content=["json"],
+        task_ignore_result=True,
         # Prefetch only what the threads can start, so that every job taken has a lease.
         task_acks_late=True,
         worker_prefetch_multiplier=1,
@@ -39,7 +91,10 @@ def serve(worker: WorkerService, url: str, visibility_timeout: float) -> int:
         worker_enable_remote_control=False,
         broker_connection_retry_on_startup=True,
         broker_connection_max_retries=None,
+        broker_channel_error_retry=True,
     )
+    # At each lost connection, Celery would warn of a setting that is chosen above.
+    warnings.simplefilter("ignore", CPendingDeprecationWarning)
     app.steps["consumer"].add(_Tick)
 
     def job(*args: Any, **_: Any) -> None:
@@ -68,6 +123,7 @@ def serve(worker: WorkerService, url: str, visibility_timeout: float) -> int:
     running = app.Worker(
         hostname=worker.name,
         pool_cls="threads",
+        consumer_cls=Consumer,
         concurrency=threads_for(worker.slots.count if worker.toolchain else 1) + gpus,
         queues=worker.queues,
         without_gossip=True,
@@ -77,4 +133,6 @@ def serve(worker: WorkerService, url: str, visibility_timeout: float) -> int:
         quiet=True,
     )
     running.start()
+    if refusals:
+        raise refusals[0]
     return int(running.exitcode or 0)

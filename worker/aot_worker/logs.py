@@ -25,11 +25,18 @@ class _Formatter(logging.Formatter):
             "event": record.getMessage(),
             **getattr(record, "fields", {}),
         }
-        if record.exc_info:
+        if record.exc_info and _is_outage(record.exc_info[1]):
+            entry["reason"] = str(record.exc_info[1])
+        elif record.exc_info:
             entry["exception"] = self.formatException(record.exc_info)
         return json.dumps(
             {k: redact(v)[-_MAX_TEXT:] if isinstance(v, str) else v for k, v in entry.items()}
         )
+
+
+def _is_outage(error: BaseException | None) -> bool:
+    """Celery logs a traceback with each lost connection, which is expected and no crash."""
+    return type(error).__module__ in ("redis.exceptions", "billiard.exceptions")
 
 
 def configure(worker: str) -> None:

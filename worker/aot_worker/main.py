@@ -22,13 +22,8 @@ def _parser() -> argparse.ArgumentParser:
     add("--jobs", "-j", type=int, metavar="N", help="compiles at once (default: the cores)")
     add("--name", default=socket.gethostname(), help="in logs and records (default: the host's)")
     add("--measure-only", action="store_true", help="verify and tune, and take no compiles")
-    add(
-        "--visibility-timeout",
-        type=float,
-        default=3600,
-        metavar="SECONDS",
-        help="after which Celery repeats a message; repeats are dropped (default: 3600)",
-    )
+    # It has no effect, and is accepted so that existing deployments start.
+    add("--visibility-timeout", type=float, help=argparse.SUPPRESS)
     add(
         "--health",
         nargs="?",
@@ -52,7 +47,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     except ModuleNotFoundError as missing:
         advice = "Install cute-aot with its `worker` extra: pip install '.[worker]'."
         logs.log("cannot start", logging.ERROR, reason=f"{missing.name} is missing. {advice}")
-    except AotError as error:
+    except (AotError, OSError) as error:
         logs.log("cannot start", logging.ERROR, reason=str(error))
         return 2 if isinstance(error, UsageError) else 1
     except KeyboardInterrupt:
@@ -61,7 +56,6 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _run(args: argparse.Namespace) -> int:
-    import redis
     from celery.exceptions import SecurityWarning
 
     from aot.compiler.toolchain import find_installation, installed_targets
@@ -81,11 +75,9 @@ def _run(args: argparse.Namespace) -> int:
         raise UsageError(f"--jobs is {args.jobs}, and must be at least 1.")
     broker = Broker(args.broker)
     try:
-        broker.redis.ping()
-    except redis.AuthenticationError as error:
-        raise broker.failure(error) from None
+        broker.check_serving()
     except OUTAGE as error:
-        logs.log("waiting for the broker", logging.WARNING, reason=str(broker.failure(error)))
+        broker.raise_if_lasting(error)
 
     store = open_store(args.store, create=True)
     devices = DevicePool(store)
@@ -101,7 +93,7 @@ def _run(args: argparse.Namespace) -> int:
         warnings.simplefilter("ignore", SecurityWarning)
     worker.start()
     try:
-        return serve(worker, args.broker, args.visibility_timeout)
+        return serve(worker, broker)
     finally:
         worker.stop()
         logs.log("stopped")

@@ -31,6 +31,7 @@ from aot.model.digests import canonical
 from aot.store import Store
 from aot.store.build_records import record_key
 from aot.store.redaction import redact
+from aot.store.redis_client import lasting_advice
 from aot_worker import health
 from aot_worker.logs import log
 from aot_worker.slots import Draining, Slots
@@ -69,6 +70,7 @@ class WorkerService:
         self._stopped = threading.Event()
         self._heartbeat = threading.Thread(target=self._send_heartbeats, daemon=True)
         self.listening = False
+        self._last_problem: str | None = None
 
     def start(self) -> None:
         if self.toolchain:
@@ -106,6 +108,9 @@ class WorkerService:
                     self._broker.announce(self._id, announcement)
         except OUTAGE as error:
             problem = str(self._broker.failure(error))
+            if problem != self._last_problem:
+                log("heartbeat failed", logging.WARNING, reason=problem)
+        self._last_problem = problem
         health.report(self.name, problem)
 
     def handle(self, message: Any) -> None:
@@ -126,10 +131,12 @@ class WorkerService:
             holder = self._broker.claim(lease, ticket)
             # The client has just listed the store, so look again only if the job may have run.
             check_cache = bool(message.get("again")) or self._broker.was_answered(lease)
-        except OUTAGE:
-            return  # the client will find the job lost, and send it again
+        except OUTAGE as error:
+            # The client will find the job lost, and send it again.
+            log("job dropped", logging.WARNING, reason=str(self._broker.failure(error)))
+            return
         if holder is not None:
-            # Celery redelivers a message after its visibility timeout. The first delivery answers.
+            # A message arrives twice if its sending was retried. The first delivery answers.
             if holder != str(ticket).encode():
                 self._answer(ticket, Answer("busy"))
             return
@@ -196,10 +203,11 @@ class WorkerService:
         while True:
             try:
                 return self._broker.answer(ticket, answer, lease)
-            except OUTAGE:
+            except OUTAGE as error:
                 # The result is in the store, where the client's next attempt will find it.
-                if self.slots.draining or time.monotonic() > deadline:
-                    return None
+                if self.slots.draining or lasting_advice(error) or time.monotonic() > deadline:
+                    reason = str(self._broker.failure(error))
+                    return log("answer dropped", logging.WARNING, reason=reason)
                 time.sleep(0.5)
 
 
