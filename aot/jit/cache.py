@@ -1,6 +1,7 @@
 """The cache of one process: hand each compile to a `Request`, and count what becomes of it."""
 
 import os
+import time
 from typing import TYPE_CHECKING, Any
 
 from aot.compiler.driver.dsl import hooks
@@ -33,7 +34,7 @@ class Cache:
     def __init__(self, settings: Settings) -> None:
         self.configure(settings)
         read_toolchain = keys.toolchain_reader()
-        hooks.install(self._serve, lambda *bypass: self._count(Counts.of_bypass(*bypass)))
+        hooks.install(self._serve, self._bypass)
 
         def prepare() -> dict[str, str]:
             toolchain = read_toolchain()
@@ -58,6 +59,7 @@ class Cache:
 
     def _serve(self, call: hooks.Call) -> Any:
         request: Request | None = None
+        started = time.perf_counter()
         given = call, self.settings, self._tiers, self._toolchain, self._deployment
         if self.settings.arch:
             from aot.jit.collection import Collection
@@ -71,9 +73,12 @@ class Cache:
         try:
             return request.run()
         finally:
-            self._count(request.counts)
+            self._count(call.kernel, request.counts, time.perf_counter() - started)
 
-    def _count(self, counts: Counts) -> None:
+    def _bypass(self, kernel: str, reason: str) -> None:
+        self._count(kernel, Counts.of_bypass(kernel, reason), 0)
+
+    def _count(self, kernel: str, counts: Counts, seconds: float) -> None:
         background.WRITES.start()
         if counts != Counts():
             statistics.add(counts)
@@ -84,7 +89,7 @@ class Cache:
                     statistics.add_to_report(report, counts)
             if url := os.environ.get("AOT_METRICS_URL"):
                 with tolerating("send metrics"):
-                    statistics.add_to_metrics(url, counts)
+                    statistics.add_to_metrics(url, kernel, counts, seconds)
         background.at_exit(_leave)
         if counts.misses and background.is_worker():
             background.WRITES.wait(_WORKER_WAIT_SECONDS)

@@ -81,12 +81,15 @@ def add_to_report(path: str, counts: Counts) -> None:
         file.truncate()
 
 
-def add_to_metrics(url: str, counts: Counts) -> None:
-    from aot.metrics.report import DropInCounts
-    from aot.metrics.reporter import count_compiles
+def add_to_metrics(url: str, kernel: str, counts: Counts, seconds: float) -> None:
+    """`counts` are those of one request, which took `seconds`."""
+    from aot.metrics.reporter import count_compile
 
-    values = vars(counts) | {"milliseconds_saved": round(counts.seconds_saved * 1000)}
-    count_compiles(url, DropInCounts(*(values[one.name] for one in fields(DropInCounts))))
+    values = {name: value for name, value in vars(counts).items() if type(value) is int}
+    values["milliseconds_saved"] = round(counts.seconds_saved * 1000)
+    values["milliseconds_spent"] = round(seconds * 1000) * counts.compiles
+    is_served = counts.direct_hits or counts.traced_hits or counts.compiles
+    count_compile(url, kernel if is_served else None, values)
 
 
 def print_summary() -> None:

@@ -78,6 +78,7 @@ def test_short_processes_report_exactly_their_stats_at_exit_and_no_data(serve, u
     ((calls, whole),) = reader.calls(reader.patterns("hits"))
     assert whole and {call[0].shape for call in calls} == {(4,), (9,)}
     assert reader.running() == []
+    assert [one.ref for one in reader.deployments()] == ["latest"]
 
 
 def test_threads_that_launch_while_reports_go_out_lose_no_count_and_no_call(serve, url, connection):
@@ -85,6 +86,7 @@ def test_threads_that_launch_while_reports_go_out_lose_no_count_and_no_call(serv
         from concurrent.futures import ThreadPoolExecutor
         arrays = [np.zeros(size, np.float32) for size in range(1, 61)]
         shift = kernels["shift"]
+        assert aot.metrics.flush(60)  # From here on, reports go out at their interval.
         with ThreadPoolExecutor(8) as pool:
             list(pool.map(lambda _: [shift(x, x) for x in arrays * 100], range(8)))
         assert aot.metrics.flush(60)
@@ -102,6 +104,38 @@ def test_without_the_setting_nothing_of_it_is_imported(built):
         print([name for name in sys.modules if name.startswith(("aot.metrics", "redis"))])
     """
     assert python(code, built.store) == "[]"
+
+
+def test_a_first_launch_imports_nothing_that_only_a_report_needs(serve, url):
+    code = """
+        launch()
+        print(*(name for name in sys.modules if name.startswith(("aot.metrics.", "redis"))))
+    """
+    # The thread's own imports must not come first on a slow machine.
+    late = "import aot.metrics.reporter as r; r._FIRST_REPORT_SECONDS = 600; import sys; "
+    command = serve.command(code)
+    command[2] = late + command[2]
+    done = run(command, AOT_METRICS_URL=url)
+    loaded = {name.rpartition(".")[2] for name in done.stdout.split()}
+    assert (loaded, done.stderr) == ({"observer", "recorder", "reporter"}, "")
+    assert totals(url).launches == 1
+
+
+def test_a_freed_release_reports_its_launches_and_leaves_no_recorder(serve, url):
+    code = """
+        import gc
+        for size in range(1, 21):
+            kernels = aot.open(store=sys.argv[1], cache_dir=sys.argv[2])
+            launch(3, size)
+        gc.collect()
+        assert aot.metrics.flush(60)
+        print(len(kernels._observer.recorders))
+        launch()
+    """
+    assert serve(code, url).stdout == "1\n"
+    reader = MetricsReader(connect(url))
+    ((calls, _),) = reader.calls(reader.patterns("hits"))
+    assert (reader.totals().counts.launches, len({call[0].shape for call in calls})) == (61, 20)
 
 
 def test_children_report_their_own_launches_and_not_their_parents(serve, url):
