@@ -51,7 +51,7 @@ def build_recorded(
         platform = executor.toolchain.platform.name
         compiles = [one for one in record.compiles if one.platform == platform]
         if code := _compile(store, executor, compiles, result, progress):
-            builds[platform] = _pack(Record(compiles), code)
+            builds[platform] = pack_recorded(Record(compiles), code)
     return builds
 
 
@@ -101,7 +101,7 @@ def _run(
         yield place, None if outcome.cached else item
 
 
-def _pack(record: Record, code: list[bytes]) -> RecordedBuild:
+def pack_recorded(record: Record, code: list[bytes]) -> RecordedBuild:
     groups: list[list[tuple[RecordedCompile, bytes]]] = []
     size, arch = 0, None
     # A process reads only its own chip's packs, so each architecture starts a new one.

@@ -30,6 +30,7 @@ class DiskCache:
         # The causes of the last failures, for a caller that cannot do without the cache.
         self.read_failure = self.write_failure = ""
         self._limit = _parse_size(size) if (size := os.environ.get("AOT_CACHE_SIZE")) else 4 << 30
+        self._room = 0  # The bytes that may be written before the folder is measured again.
         # The version of the layout is in the path, so releases of this package can share a cache.
         self.folder = chosen and os.path.join(os.path.abspath(os.path.expanduser(chosen)), "v1")
 
@@ -63,11 +64,15 @@ class DiskCache:
             with open(self.path(name) or "", "rb") as file:
                 status = os.fstat(file.fileno())
                 if status.st_uid not in (0, os.geteuid()) or status.st_mode & 0o022:
+                    self.read_failure = "another user could have written its files"
                     return None
                 with contextlib.suppress(OSError):
                     os.utime(file.fileno())
                 return file.read()
-        except OSError:
+        except (FileNotFoundError, NotADirectoryError):
+            return None
+        except OSError as error:
+            self.read_failure = describe(error)
             return None
 
     def write(self, name: str, data: bytes) -> bool:
@@ -142,6 +147,9 @@ class DiskCache:
         """Evict the least recently used files. A process that has loaded one keeps its copy."""
         if size > self._limit:
             return False
+        if size < self._room:
+            self._room -= size
+            return True
         files, abandoned = [], time.time() - _ABANDONED_SECONDS
         for entry in os.scandir(folder):
             with contextlib.suppress(OSError):
@@ -158,6 +166,8 @@ class DiskCache:
                 os.unlink(path)
             log(__name__, INFO, "evicted %s", path)
             excess -= taken
+        # Other processes write too, so each takes only a small part of what is free.
+        self._room = min(-excess, self._limit // 64)
         return True
 
     def _make_folder(self) -> None:

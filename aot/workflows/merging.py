@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from aot.builder.publish import ensure
-from aot.builder.recorded import _pack
+from aot.builder.recorded import pack_recorded
 from aot.errors import UsageError
 from aot.measure.results import results_prefix
 from aot.model.digests import canonical, digest
@@ -118,7 +118,7 @@ class _Merger:
         if not records:
             return None
         record = merge(records)
-        packed = _pack(record, [code[one.key] for one in record.compiles])
+        packed = pack_recorded(record, [code[one.key] for one in record.compiles])
         self._made |= {("recorded", name): data for name, data in packed.blobs.items()}
         return packed.catalog
 
