@@ -21,6 +21,7 @@ PROGRAMS = {
     "tinyproxy": ((), ["tinyproxy-bin"], "usr/bin/tinyproxy"),
     "ssh-keygen": ((), ["openssh-client"], "usr/bin/ssh-keygen"),
     "openssl": ((), ["openssl"], "usr/bin/openssl"),
+    "debootstrap": ((), ["debootstrap"], "usr/sbin/debootstrap"),
     "skopeo": ((), ["skopeo"], "usr/bin/skopeo"),
     "umoci": ((), ["umoci"], "usr/bin/umoci"),
 }
@@ -30,12 +31,14 @@ def need(name):
     """The path of a program."""
     if found := next(filter(None, map(shutil.which, (name, *PROGRAMS[name][0]))), None):
         return found
-    launcher = SERVICES / f"{name}-unpacked" / name
+    launcher = SERVICES.resolve() / f"{name}-unpacked" / name
     launcher.parent.mkdir(parents=True, exist_ok=True)
     with (launcher.parent / "lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         if not launcher.exists():
             _unpack(name, launcher.parent)
+        # A launcher holds absolute paths, which go stale when the checkout moves.
+        if not launcher.exists() or f"={launcher.parent}/fonts.conf" not in launcher.read_text():
             _write_launcher(launcher)
     return str(launcher)
 
