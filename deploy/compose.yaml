@@ -23,9 +23,11 @@ services:
       interval: 5s
     restart: unless-stopped
 
-  s3:
+  # Its other ports take requests with no credentials, and its S3 port cannot be opened without
+  # one of them. So it has no network, and `s3` forwards to its socket.
+  seaweedfs:
     image: chrislusf/seaweedfs:4.18
-    # Only the S3 port listens beyond the container: the others take requests with no credentials.
+    network_mode: none
     command:
       - server
       - -dir=/data
@@ -34,17 +36,28 @@ services:
       - -master.telemetry=false
       - -master.volumeSizeLimitMB=1024
       - -s3
-      - -s3.ip.bind=0.0.0.0
+      - -s3.localSocket=/data/s3.sock
       - -s3.port.iceberg=0
     environment:
       AWS_ACCESS_KEY_ID: aot
       AWS_SECRET_ACCESS_KEY: ${S3_SECRET}
-    ports: ["127.0.0.1:8333:8333"]
     volumes: ["s3:/data"]
+    restart: unless-stopped
+
+  s3:
+    image: haproxy:3.2-alpine
+    command: [haproxy, -f, /etc/s3-proxy.cfg]
+    # The user of SeaweedFS's image, who owns the socket.
+    user: "1000:1000"
+    ports: ["127.0.0.1:8333:8333"]
+    volumes: ["s3:/data:ro", "./s3-proxy.cfg:/etc/s3-proxy.cfg:ro"]
+    read_only: true
+    cap_drop: [ALL]
     healthcheck:
       test: [CMD, wget, -q, -O, /dev/null, "http://127.0.0.1:8333/healthz"]
       interval: 5s
       start_period: 60s
+    depends_on: [seaweedfs]
     restart: unless-stopped
 
   bucket:

@@ -1,11 +1,13 @@
 """`deploy/`, checked by each format's own validator."""
 
 import json
+import re
 import sys
 from pathlib import Path
 
 import pytest
 import yaml
+from deployment import images
 from projects import ROOT, run
 from services import program
 from system_programs import need
@@ -33,6 +35,17 @@ def test_compose_accepts_its_file_and_insists_on_passwords():
     assert (
         "set REDIS_PASSWORD" in run([*command, "config"], REDIS_PASSWORD="", S3_SECRET="s").stderr
     )
+
+
+def test_seaweedfs_has_no_network_and_is_reached_through_its_socket():
+    services = yaml.safe_load((DEPLOY / "compose.yaml").read_text())["services"]
+    assert services["seaweedfs"]["network_mode"] == "none"
+    (socket,) = re.findall(r"server seaweedfs (\S+)", (DEPLOY / "s3-proxy.cfg").read_text())
+    assert f"-s3.localSocket={socket}" in services["seaweedfs"]["command"]
+
+
+def test_the_worker_looks_for_the_driver_where_gke_mounts_it():
+    assert "/usr/local/nvidia/lib64" in images.load("cute-aot-worker").env["LD_LIBRARY_PATH"]
 
 
 def test_compose_adds_the_dashboard_with_a_redis_and_a_password_of_its_own():

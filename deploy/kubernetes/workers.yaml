@@ -85,7 +85,13 @@ items:
           labels: {app: aot-worker, pool: gpu, aot-broker-access: "true"}
         spec:
           <<: *pod
-          nodeSelector: {nvidia.com/gpu.present: "true"}
+          affinity:
+            nodeAffinity:
+              requiredDuringSchedulingIgnoredDuringExecution:
+                # Either label will do: that of NVIDIA's GPU operator, or GKE's.
+                nodeSelectorTerms:
+                  - matchExpressions: [{key: nvidia.com/gpu.present, operator: In, values: ["true"]}]
+                  - matchExpressions: [{key: cloud.google.com/gke-accelerator, operator: Exists}]
           tolerations:
             - {key: nvidia.com/gpu, operator: Exists, effect: NoSchedule}
           containers:
@@ -117,6 +123,18 @@ items:
           containers:
             - <<: *worker
               args: [--measure-only]
+              # With no driver a worker still takes host jobs, and this one would hold a GPU unused.
+              startupProbe:
+                exec:
+                  command:
+                    - sh
+                    - -c
+                    - >-
+                      python -c 'import ctypes, sys; sys.exit(ctypes.CDLL("libcuda.so.1").cuInit(0) != 0)'
+                      && aot-worker --health alive
+                periodSeconds: 5
+                timeoutSeconds: 30
+                failureThreshold: 60
               resources:
                 requests: {cpu: "2", memory: 8Gi}
                 limits: {memory: 32Gi, nvidia.com/gpu: 1}

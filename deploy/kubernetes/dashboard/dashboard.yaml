@@ -1,4 +1,5 @@
-# Bind this to the dashboard's role in bucket-policy.json.
+# Bind this to the dashboard's role in bucket-policy.json, or put AWS keys in the secret
+# `aot-dashboard`.
 apiVersion: v1
 kind: ServiceAccount
 metadata:
@@ -45,6 +46,7 @@ spec:
             - --allow-host=aot-dashboard.aot.svc
           envFrom:
             - configMapRef: {name: aot}
+            - secretRef: {name: aot-dashboard, optional: true}
           env:
             - name: POD_IP
               valueFrom:
