@@ -70,6 +70,11 @@ def _define(interface: Interface) -> Callable[..., Any]:
             f"those. Add one to {route.kernel.manifest}."
         )
     parameters = interface.parameters()
+    if interface.absent:
+        raise UsageError(
+            f"aot.jax cannot pass None, which these variants of {route.kernel.name!r} take for "
+            f"{', '.join(interface.absent)}. Build a manifest whose `args` leave that out."
+        )
     interface.check_inputs_decide_outputs()
     taken = [parameter for parameter in parameters if parameter.kind != "output"]
     # A release that is opened twice has two sets of counters, so each needs its own target.

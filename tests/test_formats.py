@@ -100,7 +100,7 @@ def test_platforms_that_contradict_each_other_are_refused(store, fault):
 
 
 def test_a_newer_format_is_refused_with_advice(store, monkeypatch):
-    newer = put_index(store, {"format": 4, "anything": "else"})
+    newer = put_index(store, {"format": 5, "anything": "else"})
     store.put(RECORD, b'{"format": 2}')
     with monkeypatch.context() as patch:
         patch.setattr(checksummed, "FORMAT", 2)
@@ -112,7 +112,7 @@ def test_a_newer_format_is_refused_with_advice(store, monkeypatch):
         lambda: tags.history(store, "prod"),
         lambda: read_record(store, RECORD),
     ):
-        with pytest.raises(aot.CompatibilityError, match=r"has format [24].*Upgrade cute-aot"):
+        with pytest.raises(aot.CompatibilityError, match=r"has format [25].*Upgrade cute-aot"):
             read()
 
 

@@ -74,7 +74,7 @@ class ManifestEditor:
             return
         self._fit_args(nearest.signature, found, call)
         in_args = {self.manifest.lookup(name)[1] or () for name in nearest.signature.fields}
-        self._fit_require(found.failed, bind_sizes(nearest.signature.args, call), in_args)
+        self._fit_require(found.failed, bind_sizes(nearest.signature.call, call), in_args)
         for axis in dict.fromkeys(path[0] for path in self._changed):
             point[axis] = self._choose_value(axis, in_args)
             if axis in asked and spell(asked[axis]) != spell(point[axis]):

@@ -3,10 +3,13 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
+from aot.builder.inferred import check_inferred
 from aot.builder.plan import Planned, PlannedLibrary
 from aot.builder.recorded import RecordedBuild
+from aot.manifest import Manifest, Point
 from aot.model.digests import canonical, digest
 from aot.model.release import Index, Kernel, Library, Platform, encode_indexes
+from aot.model.spec import Signature
 from aot.store import Store, checksummed, claims
 from aot.store.provenance import Built, encode_recipes
 from aot.store.releases import blob_key, index_key
@@ -18,7 +21,7 @@ class Linked(NamedTuple):
     glibc: str
     resources: dict[str, list[dict[str, Any]]]  # by object key
     seconds: float  # that its objects took to compile
-    limits: dict[str, list[Any]]  # by symbol
+    limits: dict[str, Any]  # by symbol: see `Signature.limited`
 
 
 class PlatformBuild(NamedTuple):
@@ -87,9 +90,19 @@ def _index(build: PlatformBuild, blobs: dict[tuple[str, str], bytes]) -> Index:
             blobs |= {("sources", name): data for name, data in snapshot.contents.items()}
         kernel = library.manifest.kernel
         if kernel not in kernels:
-            signatures = _signatures([lib for lib in libraries if lib.manifest.kernel == kernel])
+            variants = [
+                (v.point, _signature(v, linked[one.job.key]))
+                for one in libraries
+                if one.manifest.kernel == kernel
+                for v in one.variants
+            ]
+            if not variants[0][0].variant.signature.args:
+                check_inferred(library.manifest, variants)
+            signatures = _signatures(variants)
             blobs["signatures", digest(signatures)] = signatures
-            kernels[kernel] = _kernel(library, digest(signatures))
+            kernels[kernel] = _kernel(
+                library.manifest, [s for _, s in variants], digest(signatures)
+            )
         kernels[kernel].libraries[library.arch] = Library(
             name, size, len(library.variants), digest(recipes), glibc
         )
@@ -101,19 +114,34 @@ def _basis(planned: Planned) -> str | None:
     return None if planned.point.winner else planned.basis
 
 
-def _signatures(libraries: Sequence[PlannedLibrary]) -> bytes:
-    points = [variant.point for library in libraries for variant in library.variants]
-    forms = (canonical([list(p.labels.items()), p.variant.signature.to_json()]) for p in points)
+def _signature(planned: Planned, linked: Linked) -> Signature:
+    """The manifest's signature, unless the compile found another. Limits alone are left out."""
+    found = linked.limits.get(planned.recipe.symbol)
+    return (
+        Signature.from_json(found) if isinstance(found, dict) else planned.point.variant.signature
+    )
+
+
+def _signatures(variants: Sequence[tuple[Point, Signature]]) -> bytes:
+    forms = (canonical([list(point.labels.items()), one.to_json()]) for point, one in variants)
     return b"[" + b",".join(dict.fromkeys(forms)) + b"]"
 
 
-def _kernel(library: PlannedLibrary, signatures: str) -> Kernel:
-    manifest, signature = library.manifest, library.variants[0].point.variant.signature
+def _kernel(manifest: Manifest, variants: Sequence[Signature], signatures: str) -> Kernel:
+    distinct = {id(one): one for one in variants}.values()
+    args = [arg.name for arg in variants[0].call]
+    absent = {arg.name for one in distinct for arg in one.absent}
+    # With optional tensors, all variants have the same names.
+    written = {
+        t.name for one in (distinct if absent else variants[:1]) for t in one.tensors if t.out
+    }
     return Kernel(
         name=manifest.kernel,
         manifest=manifest.path.name,
-        args=[arg.name for arg in signature.args],
-        outputs=[tensor.name for tensor in signature.tensors if tensor.out],
+        args=args,
+        outputs=[name for name in args if name in written],
+        optional=tuple(name for name in args if name in absent),
+        format=1 if all(one.is_plain for one in distinct) else 4,
         axes=manifest.axes,
         selectors=manifest.selectors,
         origins=manifest.origins,

@@ -19,7 +19,7 @@ from aot.runtime import cuda
 
 _EXPORTS = (
     *(f"__tvm_ffi_{name}" for name in ("launch", "select", "bind", "recorder", "describe")),
-    *("aot_bridge1_end", "aot_bridge1_wrap"),
+    *("aot_bridge1_end", "aot_bridge1_wrap", "aot_bridge2_wrap"),
 )
 _NATIVE = Path(__file__).parent / "native"
 # The C files that are the same in every library.

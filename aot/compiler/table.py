@@ -8,7 +8,7 @@ from aot.model.arch import chips_that_run
 from aot.model.conditions import INT64_MAX, Term
 from aot.model.description import Description, LibraryVariant
 from aot.model.dtypes import BOOL, DTYPES
-from aot.model.spec import INT32_MAX, OVERLAPS, Scalar, Signature, Tensor
+from aot.model.spec import ANY, INT32_MAX, OVERLAPS, Absent, Scalar, Signature, Tensor
 
 DESCRIPTION_FILE = "description.json"
 
@@ -89,38 +89,52 @@ class _Table:
 
     def variant(self, member: LibraryVariant) -> str:
         signature = member.signature
-        names: list[str] = []
-        args = [str(self.args.add(self.arg(arg, names, signature.wide))) for arg in signature.args]
-        terms = signature.require + signature.limits
+        first_stride_name = len(signature.variables)
+        names = signature.variables + signature.stride_names
+        seen: set[str] = set()
+        args = [str(self.args.add(self.arg(arg, signature, names, seen))) for arg in signature.call]
+        terms = signature.all_conditions
         require = self.all_of(terms, names) if terms else -1
-        launch = f"__tvm_ffi_{member.symbol}"
-        return _row(self.arg_lists.add(*args), require, _int64(member.group), launch)
+        derived = [str(self.term(arg.value, names)) for arg in signature.derived]
+        names_strides = any(
+            rule in names and rule != ANY for t in signature.tensors for rule in t.strides
+        )
+        return _row(
+            *(self.arg_lists.add(*args), require, self.arg_lists.add(*derived), len(derived)),
+            *(first_stride_name, len(names), int(names_strides)),
+            *(_int64(member.group), f"__tvm_ffi_{member.symbol}"),
+        )
 
-    def arg(self, arg: Tensor | Scalar, names: list[str], wide: bool) -> str:
-        """One argument's row. `names` grows by the dimensions that it is the first to use."""
+    def arg(
+        self, arg: Tensor | Scalar | Absent, signature: Signature, names: list[str], seen: set[str]
+    ) -> str:
+        """One argument's row. `seen` grows by the dimensions that it is the first to use."""
+        if isinstance(arg, Absent):
+            return _row("ABSENT", _row(0), 0, 0, 0, 0, 0, 0, 0, -1)
         dtype = DTYPES[arg.dtype]
         code = _row(dtype.code, dtype.bits, dtype.lanes)
         if isinstance(arg, Scalar):
             if not dtype.is_integer:
-                return _row("REAL", code, 0, 0, 0, 0, 0, 0, 0)
+                return _row("REAL", code, 0, 0, 0, 0, 0, 0, 0, -1)
             kind = "BOOLEAN" if dtype.code == BOOL else "INTEGER"
-            return _row(kind, code, 0, 0, 0, 0, *map(_int64, dtype.bounds), 0)
+            name = names.index(arg.name) if arg.name in signature.tied else -1
+            return _row(kind, code, 0, 0, 0, 0, *map(_int64, dtype.bounds), 0, name)
         rank = len(arg.shape)
         order = arg.order or tuple(reversed(range(rank)))
         dims = []
         for position, size in enumerate(arg.shape):
             place = order.index(position), int(arg.loops[position]) if arg.loops else position
+            stride = _stride(*arg.stride_rules[position], names) if arg.order is None else ()
             if isinstance(size, int):
-                dims.append(_row("FIXED", *place, size))
-            elif size in names:
-                dims.append(_row("NAMED_AGAIN", *place, names.index(size)))
+                dims.append(_row("FIXED", *place, size, *stride))
             else:
-                dims.append(_row("NAMED_FIRST", *place, len(names)))
-                names.append(size)
+                kind = "NAMED_AGAIN" if size in seen else "NAMED_FIRST"
+                dims.append(_row(kind, *place, names.index(size), *stride))
+                seen.add(size)
         kind = "STRIDED" if arg.order is None else "DENSE"
-        largest = INT64_MAX if wide else INT32_MAX
+        largest = INT64_MAX if signature.wide else INT32_MAX
         start, overlap = self.dims.add(*dims), OVERLAPS.index(arg.overlap)
-        return _row(kind, code, rank, start, int(arg.align), int(arg.out), 0, largest, overlap)
+        return _row(kind, code, rank, start, int(arg.align), int(arg.out), 0, largest, overlap, -1)
 
     def all_of(self, terms: Sequence[Term], names: list[str]) -> int:
         if len(terms) == 1:
@@ -143,7 +157,7 @@ class _Table:
         families: dict[tuple[int, tuple[Probe, ...]], list[tuple[int, int]]] = defaultdict(list)
         for position, member in enumerate(members):
             fixed = _fixed_parts(member.signature)
-            key = len(member.signature.args), tuple(fixed)
+            key = len(member.signature.call), tuple(fixed)
             families[key].append((_hash(member.group, fixed.values()), position))
         for (arg_count, probes), entries in families.items():
             first_probe = self.probes.add(*(_row(*probe) for probe in probes))
@@ -155,9 +169,15 @@ class _Table:
         return len(families)
 
 
+def _stride(rule: int | str, multiple: int, names: list[str]) -> tuple[object, ...]:
+    if isinstance(rule, int):
+        return 1, -1, _int64(rule)
+    return 0, names.index(rule) if rule != ANY and rule in names else -1, _int64(multiple)
+
+
 def _fixed_parts(signature: Signature) -> dict[Probe, int]:
     fixed = {}
-    for position, arg in enumerate(signature.args):
+    for position, arg in enumerate(signature.call):
         if isinstance(arg, Tensor):
             dtype = DTYPES[arg.dtype]
             fixed[position, -1] = dtype.code | dtype.bits << 8 | dtype.lanes << 16

@@ -89,7 +89,7 @@ def _types_and_bounds(arch: str, signature: Signature) -> tuple[object, Bounds]:
             low if "<" in op else max(low, number + (op == ">")),
             high if ">" in op else min(high, number - (op == "<")),
         )
-    types = (isinstance(arg, Tensor) and (arg.dtype, len(arg.shape)) for arg in signature.args)
+    types = ((a.dtype, len(a.shape)) if isinstance(a, Tensor) else type(a) for a in signature.call)
     return tuple(types), bounds
 
 
@@ -134,7 +134,7 @@ class _Search:
         return None
 
     def _common_call(self, a: Signature, b: Signature) -> str | None:
-        """Non-empty shapes that both accept. Addresses and scalars never rule a call out."""
+        """Non-empty shapes that both accept. Addresses and paddings never rule a call out."""
         same: dict[str, Term] = {}
 
         def root(term: Term) -> Term:
@@ -176,8 +176,8 @@ def _layout_conditions(a: Signature, b: Signature) -> Iterator[Term]:
     """Where two layouts nest a pair of dimensions differently, one of the pair must be 1."""
     for index, pair in enumerate(zip(a.tensors, b.tensors, strict=True)):
         rank = len(pair[0].shape)
-        # `strided` says only that the last dimension is the innermost.
-        first, second = (tensor.order or (*[1] * (rank - 1), 0) for tensor in pair)
+        # Strides say only which dimension is the innermost.
+        first, second = (t.order or [rule != 1 for rule, _ in t.stride_rules] for t in pair)
         for i, j in itertools.combinations(range(rank), 2):
             if (first[i] - first[j]) * (second[i] - second[j]) < 0:
                 yield "or", ("==", f"{index}.{i}", 1), ("==", f"{index}.{j}", 1)

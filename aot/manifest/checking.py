@@ -39,7 +39,7 @@ def read_tolerance(node: Node, signature: Signature) -> dict[str, dict[str, floa
             by_name[key] = _bounds(item, field)
         elif dtype := find_dtype(key):
             by_dtype[dtype] = _bounds(item, field)
-        else:
+        elif key not in (arg.name for arg in signature.absent):
             hint = suggest(key, [*_BOUNDS, *outputs])
             raise Invalid(item.key_line, field, f"{key!r} is no bound, output or dtype. {hint}")
     return {
@@ -77,7 +77,7 @@ class Samples:
     def read(
         self, node: Node, point: Mapping[str, Node], signature: Signature
     ) -> list[dict[str, int]]:
-        dimensions = signature.dimensions
+        dimensions = signature.variables
         found: list[dict[str, int]] = []
         self._dimensions |= dict.fromkeys(dimensions)
         for item in node.items():
@@ -136,6 +136,13 @@ def read_inputs(node: Node, signature: Signature, folder: Path) -> dict[str, dic
     rules: dict[str, dict[str, Any]] = {}
     for name, item in node.mapping("inputs", "a mapping from arguments to their values").items():
         field = f"inputs.{name}"
+        if name in (arg.name for arg in signature.absent):
+            continue
+        if name in signature.tied:
+            message = (
+                f"a condition names {name}, so it is chosen with the sizes. Move it to `samples`."
+            )
+            raise Invalid(item.key_line, field, message)
         if name not in dtypes:
             message = f"{name!r} is not in args. {suggest(name, dtypes)}"
             raise Invalid(item.key_line, field, message)

@@ -23,7 +23,7 @@ from aot.expr.syntax import (
 )
 from aot.manifest.nodes import Invalid, Node, Problems, Reported, identifier
 from aot.model.dtypes import find_dtype
-from aot.model.spec import Import, Signature, Tensor
+from aot.model.spec import Import, Scalar, Signature, Tensor
 
 KERNEL = Import("aot.kernels.pointwise", "Pointwise")
 FUNCTION = Import("aot.kernels.pointwise_function", "Function")
@@ -161,7 +161,21 @@ def _line(args: Node, name: str) -> int:
     return written.key_line
 
 
+def _check_kinds(signature: Signature, args: Node) -> None:
+    for arg in signature.declared:
+        is_plain = (
+            not (arg.strides or arg.pointer) if isinstance(arg, Tensor) else isinstance(arg, Scalar)
+        )
+        if not (is_plain and arg.name.isidentifier()):
+            message = (
+                "an `expr` kernel takes no group, optional tensor, pointer, `strides` or `value`. "
+                "Make this a plain tensor or scalar."
+            )
+            raise Invalid(_line(args, arg.name), f"args.{arg.name}", message)
+
+
 def _check_outputs(entries: Entries, signature: Signature, args: Node) -> None:
+    _check_kinds(signature, args)
     for arg in signature.args:
         line, field = _line(args, arg.name), f"args.{arg.name}"
         _name(arg.name, line, field)

@@ -9,7 +9,7 @@ from aot.manifest.grid import Combination
 from aot.manifest.model import Point
 from aot.manifest.nodes import Node, Problems
 from aot.model.labels import Label, spell
-from aot.model.spec import Scalar, Signature
+from aot.model.spec import Scalar, Signature, Tensor
 
 T = TypeVar("T")
 
@@ -59,11 +59,11 @@ def find_selectors(
 
     `declared` overrides that: it gives an axis's key, `selectors` or `interchangeable`.
     """
-    scalars = {f"args.{a.name}" for a in points[0].variant.signature.args if isinstance(a, Scalar)}
+    hidden = kernel_only_fields(points[0].variant.signature)
     shown = [
         use.path
         for use in (*references(args, "args"), *references(require, "require"))
-        if use.field not in scalars and not use.field.endswith(".out")
+        if use.field not in hidden and not use.field.endswith(".out")
     ]
     shown += [(name,) for name in bare_names(require) - {*points[0].variant.signature.dimensions}]
     selectors = {name for name, key in declared.items() if key == "selectors"}
@@ -85,9 +85,19 @@ def find_selectors(
     return [axis.name for axis in axes if axis.name in selectors]
 
 
+def kernel_only_fields(signature: Signature) -> set[str]:
+    """The fields of `args` that change what the kernel gets, and that a call does not show."""
+    fields = {arg.name for arg in signature.args if isinstance(arg, Scalar)}
+    fields |= {f"{arg.name}.{key}" for arg in signature.derived for key in ("dtype", "value")}
+    fields |= {f"{arg.name}.pointer" for arg in signature.call}
+    return {f"args.{field}" for field in fields}
+
+
 def _visible(signature: Signature) -> object:
     args = (
-        None if isinstance(arg, Scalar) else (arg.dtype, arg.shape, arg.order, arg.align)
-        for arg in signature.args
+        (arg.dtype, arg.shape, arg.order, arg.align, arg.strides, arg.multiples)
+        if isinstance(arg, Tensor)
+        else type(arg)
+        for arg in signature.call
     )
     return tuple(args), frozenset(signature.require)

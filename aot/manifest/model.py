@@ -52,6 +52,7 @@ class Manifest:
         Problem, ...
     ] = ()  # errors that stop verifying and tuning, but not building
     warnings: tuple[str, ...] = ()
+    interchangeable: frozenset[str] = frozenset()
 
     @property
     def archs(self) -> list[str]:

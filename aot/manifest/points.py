@@ -12,10 +12,10 @@ from aot.manifest.grid import Combination
 from aot.manifest.matrix import Section
 from aot.manifest.model import Point, SourceSpec
 from aot.manifest.nodes import Node, Problems
-from aot.manifest.signature import read_args, read_choice, read_require, with_overlap
+from aot.manifest.signature import read_args, read_choice, read_require, with_overlap, with_require
 from aot.manifest.storage import read_storage
 from aot.model.check import NO_CHECK, CheckSpec
-from aot.model.spec import OVERLAPS, PICK, Import, Signature, Variant
+from aot.model.spec import OUTPUTS, OVERLAPS, PICK, Import, Signature, Variant
 
 Values = Mapping[str, Node]
 CHECKING = ("reference", "tolerance", "samples")
@@ -51,8 +51,10 @@ class Points:
             return Section(self._node(key), key, read, axes, faults, also)
 
         def read_signature(node: Node, point: Values, args: Signature | None) -> Signature | None:
-            terms = read_require(node, args.dimensions if args else None, point, problems)
-            return args and replace(args, require=terms)
+            if args and args.args:
+                return with_require(args, node, point, problems)
+            read_require(node, None, point, problems)
+            return args
 
         def read_entry(node: Node, _: Values) -> Import | None:
             if kind == "expr":
@@ -68,8 +70,9 @@ class Points:
             return str(values.read_import(node, "reference", folder))
 
         self._entries, self._expressions = section(kind, read_entry), section("expr", read_expr)
+        inferred = Signature(()) if kind == "capture" else None
         self._args = section(
-            "args", lambda n, _: read_args(n, problems) if "args" in keys else None
+            "args", lambda n, _: read_args(n, problems) if "args" in keys else inferred
         )
         words = matrix.bare_names(self._node("require"))
         self._signatures = section("require", read_signature, *self._args.uses, *words)
@@ -78,6 +81,9 @@ class Points:
         )
         self._params = section("params", lambda n, _: values.read_params(n, folder, problems))
         self._picks = section("pick", lambda node, _: values.read_pick(node))
+        self._outputs = section(
+            "outputs", lambda n, _: sorted({o.string("outputs", "a name") for o in n.items()})
+        )
         self._overlaps = section("overlap", lambda n, _: read_choice(n, "overlap", OVERLAPS))
         self._offsets = section("offsets", lambda n, _: read_choice(n, "offsets", _OFFSETS))
         self._envs = section("env", lambda node, _: values.read_env(node, problems))
@@ -121,6 +127,8 @@ class Points:
         known.update(self._params.at(at) or {})
         if pick := self._picks.at(at):
             known[PICK] = pick
+        if outputs := self._outputs.at(at):
+            known[OUTPUTS] = outputs
         listed, named = self._files.at(at) or (), self._packages.at(at) or ()
         if (trees := self._expressions.at(at)) and signature:
             # Dimensions may pass 2**31, and the kernel's arithmetic is 64-bit anyway.

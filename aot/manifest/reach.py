@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from aot.manifest.axes import Axis, Reference
-from aot.manifest.matrix import bare_names
+from aot.manifest.matrix import bare_names, kernel_only_fields
 from aot.manifest.model import Point
 from aot.manifest.nodes import Node
-from aot.model.spec import Import, Scalar
+from aot.model.spec import Import
 
 # For each axis, by the spelling of each label: the parts of the value that the kernel gets.
 Effects = dict[str, dict[str, str]]
@@ -29,13 +29,13 @@ def effects(
     elif first.kind == "entry" and names:
         taken = [_parameters(entry, folder) for entry in {point.variant.entry for point in points}]
         names = {name for name in names if any(one is None or name in one for one in taken)}
-    scalars = {f"args.{arg.name}" for arg in first.signature.args if isinstance(arg, Scalar)}
+    passed = kernel_only_fields(first.signature)
     by_shape = first.kind == "expr" and _broadcasts_differ(points)
     paths = [(name,) for name in names] + [
         use.path
         for use in uses
         if not use.field.startswith(("args", "require", "overlap", "offsets"))
-        or use.field in scalars
+        or use.field in passed
         or (by_shape and ".shape" in use.field)
     ]
     found = {axis.name: axis.views(paths) for axis in axes}

@@ -13,6 +13,7 @@ from aot.manifest.axes import Axis, Reference, read_arch, read_axis, references,
 from aot.manifest.grid import Combination, Grid
 from aot.manifest.model import Manifest, Point
 from aot.manifest.nodes import Invalid, Node, Problems, Reported
+from aot.manifest.optional import with_optional_axes
 from aot.manifest.points import CHECKING, Points
 from aot.manifest.signature import RESERVED
 from aot.manifest.summary import summarise
@@ -25,7 +26,16 @@ from aot.model.spec import Import
 KINDS = ("entry", "factory", "capture", "expr")
 _COMPILE_KEYS = ("pick", "args", "require", "storage", "params", "sources", "packages", "env")
 # The keys that may use `$axis`.
-_VARYING = (*KINDS, *_COMPILE_KEYS, "compiler_options", "import_roots", "overlap", "offsets")
+_VARYING = (
+    *KINDS,
+    *_COMPILE_KEYS,
+    "compiler_options",
+    "import_roots",
+    "overlap",
+    "offsets",
+    "outputs",
+)
+_NEED_ARGS = ("require", "overlap", "tune", "samples", "inputs")
 _CHOICE_KEYS = ("selectors", "interchangeable")
 KEYS = (
     "kernel",
@@ -75,7 +85,8 @@ def read_manifest(
     candidates: bool,
 ) -> Manifest:
     """With `candidates`, a variant has a point for each combination of `tune`."""
-    return _ManifestReader(root, path, problems).read(targets, winners, candidates)
+    reader = _ManifestReader(with_optional_axes(root), path, problems)
+    return reader.read(targets, winners, candidates)
 
 
 class _ManifestReader:
@@ -118,10 +129,15 @@ class _ManifestReader:
         grid = Grid(every, 1 + len(axes), size, exclude, self.problems)
         make_points = partial(Points, self.keys, name, kind, every, len(axes), self.folder)
         points = list(self.read_points(make_points, grid, winners))
+        self.check_call_names(points)
         if self.problems.found:
             raise Reported
-        selectors = matrix.find_selectors(axes, self["args"], self["require"], points, declared)
-        undeclared = [axis for axis in axes if axis.name not in {*declared, *selectors}]
+        if "args" in self.keys:
+            selectors = matrix.find_selectors(axes, self["args"], self["require"], points, declared)
+            undeclared = [axis for axis in axes if axis.name not in {*declared, *selectors}]
+        else:  # `builder.inferred` checks the other axes, once it has their signatures
+            selectors = [axis.name for axis in axes if declared.get(axis.name) == "selectors"]
+            undeclared = []
         effects = reach.effects(undeclared, uses, self["expr"], points, self.folder)
         for guessed, example in ambiguity.find(points, selectors, effects).items():
             self.warnings.append(
@@ -153,7 +169,8 @@ class _ManifestReader:
         }
         used = frozenset({use.path[0] for use in uses} | matrix.bare_names(self["require"]))
         tune = spell(self["tune"].plain()) if tuned else ""
-        notes = check_errors, tuple(self.warnings)
+        free = frozenset(name for name, key in declared.items() if key == "interchangeable")
+        notes = check_errors, tuple(self.warnings), free
         return Manifest(
             self.path, name, line, labels, selectors, origins, used, points, summary, tune, *notes
         )
@@ -162,7 +179,7 @@ class _ManifestReader:
         """Report unknown and missing keys, and say which of `KINDS` the manifest uses."""
         self.problems.check_keys(self.keys, "", KEYS)
         for key, example in _EXAMPLES.items():
-            if key not in self.keys:
+            if key not in self.keys and not (key == "args" and "capture" in self.keys):
                 self.problems.add(self.root.line, key, f"missing. Add a line such as `{example}`.")
         kinds = [kind for kind in KINDS if kind in self.keys]
         if not kinds:
@@ -176,7 +193,25 @@ class _ManifestReader:
         if kinds and "capture" not in kinds and "pick" in self.keys:
             message = "this chooses among the compiles of a `capture`. Remove it."
             self.problems.add(self["pick"].key_line, "pick", message)
+        if "args" in self.keys and "outputs" in self.keys:
+            message = "this is for a capture with no `args`. Give the tensors `out: true` instead."
+            self.problems.add(self["outputs"].key_line, "outputs", message)
+        for key in _NEED_ARGS if kinds == ["capture"] and "args" not in self.keys else ():
+            if key in self.keys:
+                message = "this needs `args`, which the manifest leaves out. Write them."
+                self.problems.add(self[key].key_line, key, message)
         return kinds[0] if kinds else ""
+
+    def check_call_names(self, points: list[Point]) -> None:
+        """The loader fills in groups and absent tensors before it knows the variant."""
+        signatures = {id(point.variant.signature): point.variant.signature for point in points}
+        calls = list({tuple(arg.name for arg in one.call): 0 for one in signatures.values()})
+        if calls[1:] and any(one.absent or one.has_groups for one in signatures.values()):
+            message = (
+                f"one variant takes {', '.join(calls[0])}, and another {', '.join(calls[1])}. With "
+                "groups or optional tensors all must have the same. Use `present` for the others."
+            )
+            self.problems.add(self["args"].key_line, "args", message)
 
     def check_reference(self) -> None:
         target = Import.parse(self["reference"].string("reference", "file.py:name"))

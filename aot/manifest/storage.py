@@ -4,10 +4,10 @@ import math
 
 from aot.manifest import arithmetic
 from aot.manifest.nodes import Invalid, Node, Problems, Reported, identifier
-from aot.manifest.signature import read_dtype
+from aot.manifest.tensors import read_dtype
 from aot.model.arch import HOST, shared_memory_limit
 from aot.model.dtypes import DTYPES
-from aot.model.spec import Struct, StructField
+from aot.model.structs import Struct, StructField
 
 FIELD_KEYS = ("dtype", "count", "align", "fields")
 

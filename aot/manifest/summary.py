@@ -17,8 +17,9 @@ from aot.manifest.values import read_value
 from aot.model import conditions, manifest_summary
 from aot.model.arch import split_arch
 from aot.model.conditions import Term
+from aot.model.groups import Group, nest
 from aot.model.labels import parse_label, spell
-from aot.model.spec import Scalar, Signature, Tensor, Variant
+from aot.model.spec import Absent, Derived, Scalar, Signature, Tensor, Variant
 
 _OPERATOR = re.compile(r"\s*(\*\*|//|[<>=!]=|[-+*%<>])\s*")
 
@@ -29,7 +30,7 @@ def summarise(root: Node, grid: Grid, variants: Sequence[Variant], folder: Path)
     # A layout is ambiguous at rank 1, and an alignment is raised to the size of a wider dtype.
     signature = max(
         (variant.signature for variant in variants),
-        key=lambda one: [(len(tensor.shape), -tensor.align) for tensor in one.tensors],
+        key=lambda one: (len(one.args), [(len(t.shape), -t.align) for t in one.tensors]),
     )
     writer = _Normaliser(grid.axes, signature)
     matrix = {}
@@ -42,7 +43,9 @@ def summarise(root: Node, grid: Grid, variants: Sequence[Variant], folder: Path)
         "arch": sorted(map(str, grid.axes[0].labels), key=split_arch),
         "matrix": matrix,
         "exclude": sorted(grid.rules, key=repr),
-        "args": writer.merge(args, {arg.name: _literal(arg) for arg in signature.args}),
+        "args": writer.merge(
+            args, _ungrouped(nest((a.name, _literal(a)) for a in signature.declared))
+        ),
         "require": list(dict.fromkeys(t for item in require.items() for t in writer.texts(item))),
         "terms": writer.terms,
     }
@@ -50,7 +53,10 @@ def summarise(root: Node, grid: Grid, variants: Sequence[Variant], folder: Path)
 
 class _Normaliser:
     def __init__(self, axes: Sequence[Axis], signature: Signature) -> None:
-        self._axes, self._dimensions = {axis.name: axis for axis in axes}, signature.dimensions
+        self._axes, self._dimensions = (
+            {axis.name: axis for axis in axes},
+            [*signature.variables, *signature.stride_names],
+        )
         self.terms: dict[str, Term] = {}
 
     def merge(self, node: Node | None, literal: Any) -> Any:
@@ -58,7 +64,14 @@ class _Normaliser:
         if node is None or not any(references(node, "")):
             return node.plain() if node and literal is None else literal
         if isinstance(node.value, dict):
-            return {key: self.merge(node.value.get(key), item) for key, item in literal.items()}
+            # `literal` is of one variant, which may lack a tensor or have a key at its default.
+            kept = (
+                key
+                for key, item in node.value.items()
+                if not literal or key == "optional" or any(references(item, ""))
+            )
+            merged = dict.fromkeys([*(literal or ()), *kept]) | (literal or {})
+            return {key: self.merge(node.value.get(key), item) for key, item in merged.items()}
         if isinstance(node.value, list):
             own = literal if isinstance(literal, list) else [None] * len(node.value)
             return list(map(self.merge, node.value, own))
@@ -91,11 +104,26 @@ class _Normaliser:
         return name
 
 
-def _literal(arg: Tensor | Scalar) -> str | dict[str, Any]:
+def _literal(arg: Tensor | Scalar | Absent | Derived) -> str | dict[str, Any] | None:
+    if isinstance(arg, Absent):
+        return None
     if isinstance(arg, Scalar):
         return arg.dtype
+    if isinstance(arg, Derived):
+        return {"dtype": arg.dtype, "value": conditions.render(arg.value)}
     keys = {"dtype": arg.dtype, "shape": list(arg.shape), "layout": parse_label(arg.layout)}
-    return {**keys, "align": arg.align, "out": arg.out}
+    rare = {
+        "strides": list(arg.strides),
+        "stride_multiple": arg.multiples and arg.stride_multiple,
+        "pointer": arg.pointer,
+    }
+    return {**keys, "align": arg.align, "out": arg.out, **{k: v for k, v in rare.items() if v}}
+
+
+def _ungrouped(members: dict[Any, Any]) -> Any:
+    """Turn the result of `nest` into lists and mappings."""
+    plain = {k: _ungrouped(v) if isinstance(v, Group) else v for k, v in members.items()}
+    return list(plain.values()) if 0 in plain else plain
 
 
 def _hides_text(axis: Axis) -> bool:

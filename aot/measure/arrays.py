@@ -56,6 +56,8 @@ def draw(
     shape = shape_of(arg.shape, sizes) if isinstance(arg, Tensor) else ()
     dtype, whole = storage_dtype(arg.dtype), DTYPES[arg.dtype].is_integer or arg.dtype == PACKED
     given = {key: _evaluate(term, sizes, arg.name) for key, term in rule.items()}
+    if arg.name in variant.signature.tied:
+        given = {"value": sizes[arg.name]}
     if "value" in given:
         low = high = given["value"]
     elif given:

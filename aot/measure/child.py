@@ -22,13 +22,15 @@ from aot.measure.guarded import Guarded
 from aot.measure.reference import Case, Cases
 from aot.measure.results import FAILED, UNVERIFIED, VERIFIED, Verdict
 from aot.measure.timing import Timing, time_launches
-from aot.model import sizes
+from aot.model import sizes, strides
 from aot.model.check import CheckSpec
 from aot.model.labels import spell_point
 from aot.model.sizes import Sample
 from aot.model.spec import Variant
 from aot.runtime import loader
+from aot.runtime.interface import route_of
 
+_PADDING = 3  # elements, between the rows of an awkward sample
 _VERIFY_SECONDS = 0.02
 _TUNE_SECONDS = 0.05  # for each candidate and sample
 _NO_SAMPLE = "no sizes were found that meet its `require`. Give some in `samples`"
@@ -57,7 +59,7 @@ class _LoadedVariant:
         self._kernels = loader.open(request["release"], store=store, cache_dir=f"{store}/.cache")
         self._kernels.preload()
         # With every axis named, no more specific variant can take its calls.
-        self.launch = self._kernels.get(self.variant.kernel, **self.labels)
+        self.launch = route_of(self._kernels.get(self.variant.kernel, **self.labels)).flat
 
     def launches(self) -> int:
         """How often the loader has launched this very variant."""
@@ -156,13 +158,15 @@ class _Session:
     def _place(
         self, subject: _LoadedVariant, case: Case, sample: Sample, stack: ExitStack
     ) -> dict[str, Guarded]:
-        placed = {}
-        for tensor in subject.variant.signature.tensors:
+        placed, signature = {}, subject.variant.signature
+        steps = strides.choose(signature, sample.sizes, _PADDING * sample.awkward)
+        for tensor in signature.tensors:
             values = case.given.get(tensor.name)
             if values is None:
                 shape = sizes.shape_of(tensor.shape, sample.sizes)
                 values = compare.poison(tensor, shape, case.expected.get(tensor.name))
-            placed[tensor.name] = Guarded(tensor, values, sample.awkward, self._backend, stack)
+            layout = steps[tensor.name], sample.awkward
+            placed[tensor.name] = Guarded(tensor, values, *layout, self._backend, stack)
         return placed
 
     def _check(self, subject: _LoadedVariant, case: Case, placed: dict[str, Guarded]) -> None:
@@ -204,13 +208,13 @@ class _Session:
 
 def _accepts(subject: _LoadedVariant, sample: Sample) -> bool:
     signature = subject.variant.signature
-    same = set(signature.dimensions) == sample.sizes.keys()
+    same = set(signature.variables) == sample.sizes.keys()
     return same and sizes.solve(signature, sample.sizes, sample.sizes) is not None
 
 
 def _launch(subject: _LoadedVariant, case: Case, placed: dict[str, Guarded]) -> Launch:
-    names = [arg.name for arg in subject.variant.signature.args]
-    args = [placed[name] if name in placed else case.given[name] for name in names]
+    names = [arg.name for arg in subject.variant.signature.call]
+    args = [placed[name] if name in placed else case.given.get(name) for name in names]
     in_place = [one for name, one in placed.items() if one.tensor.out and name in case.given]
 
     def prepare() -> None:

@@ -14,7 +14,6 @@ from aot.model.spec import Tensor
 
 _ALIGN = 8192  # twice the most that a manifest can ask
 _MAX_GUARD = 2**20
-_PADDING = 3
 # Guard bytes for outputs. They are small numbers in any float type, so adding to them shows too.
 _PATTERN = np.random.default_rng(0).integers(0x21, 0x40, 4099, np.uint8)
 
@@ -42,10 +41,16 @@ class Guarded:
     """A DLPack tensor, whose memory lasts as long as `stack`."""
 
     def __init__(
-        self, tensor: Tensor, values: Array, awkward: bool, backend: Backend, stack: ExitStack
+        self,
+        tensor: Tensor,
+        values: Array,
+        strides: list[int],
+        awkward: bool,
+        backend: Backend,
+        stack: ExitStack,
     ) -> None:
         self.tensor, self.values, self._backend = tensor, values, backend
-        self._strides = _strides(tensor, values.shape, _PADDING * awkward)
+        self._strides = strides
         reach = zip(values.shape, self._strides, strict=True)
         span = 1 + sum((size - 1) * stride for size, stride in reach) if values.size else 0
         # Guard at least one row, because a kernel that overruns by a row may write anywhere in it.
@@ -101,13 +106,3 @@ class Guarded:
         shape, strides = ((ctypes.c_int64 * rank)(*n) for n in (self.values.shape, self._strides))
         place = self._address + self._start, self._backend.device_type, 0
         return _ManagedTensor(*place, rank, dtype.code, dtype.bits, dtype.lanes, shape, strides)
-
-
-def _strides(tensor: Tensor, shape: tuple[int, ...], padding: int) -> list[int]:
-    order = tensor.order or tuple(reversed(range(len(shape))))
-    strides, step = [0] * len(shape), 1
-    for rank in range(len(shape)):
-        axis = order.index(rank)
-        strides[axis] = step
-        step = step * max(shape[axis], 1) + (padding if tensor.order is None else 0)
-    return strides

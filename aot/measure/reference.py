@@ -1,5 +1,6 @@
 """Generate a sample's inputs, and run the release's reference on them."""
 
+import copy
 import importlib
 import importlib.util
 import inspect
@@ -16,11 +17,13 @@ import numpy as np
 from aot.expr import program, syntax
 from aot.expr.reference import Array, evaluate
 from aot.measure.arrays import CheckError, convert, draw, storage_dtype
+from aot.model import conditions
 from aot.model.check import CheckSpec
 from aot.model.digests import digest_json
+from aot.model.groups import as_tuples, nest, path_of
 from aot.model.labels import Label
 from aot.model.sizes import Sample, shape_of
-from aot.model.spec import Import, Scalar, Tensor, Variant
+from aot.model.spec import Absent, Derived, Import, Scalar, Signature, Tensor, Variant
 
 _REMEMBERED_BYTES = 2**30
 _BY_NAME = (inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.KEYWORD_ONLY)
@@ -62,9 +65,10 @@ class Cases:
             asked |= {"expr", "broadcast"}
         values = {name: value for name, value in values.items() if name in asked}
         args = [
-            [arg.name, arg.dtype, isinstance(arg, Tensor) and [arg.shape, arg.out]]
+            [arg.name, arg.dtype, isinstance(arg, Tensor) and [arg.shape, arg.out, arg.strides]]
             for arg in variant.signature.args
         ]
+        args += [list(vars(arg).values()) for arg in variant.signature.derived]
         key = digest_json([folder, check.to_json(), variant.kind, args, values, sample, seed])
         if key not in self._known:
             while sum(case.size for case in self._known.values()) > _REMEMBERED_BYTES:
@@ -162,7 +166,7 @@ def _make(
     read = _parameters(functions[check.reference]) if check.reference else _read_by_expr(variant)
     given: dict[str, Any] = {}
     for arg in signature.args:
-        if arg in outputs and arg.name not in (*read, *check.inputs):
+        if arg in outputs and path_of(arg.name)[0] not in read and arg.name not in check.inputs:
             continue
         rng = np.random.default_rng(int(digest_json([seed, sample, arg.name])[:16], 16))
         rule = check.inputs.get(arg.name, {})
@@ -173,11 +177,18 @@ def _make(
             array = convert(made, arg.dtype, shape, f"the {arg.name} of {rule['function']}")
         else:
             array = draw(arg, variant, sizes, rule, rng)
+        for axis, stride in enumerate(arg.strides if isinstance(arg, Tensor) else ()):
+            if stride == 0:
+                array = np.broadcast_to(array.take([0], axis), array.shape)
         given[arg.name] = _plain(array) if isinstance(arg, Scalar) else array
 
     shapes = {tensor.name: shape_of(tensor.shape, sizes) for tensor in outputs}
     if check.reference:
-        result = _call(check.reference, functions[check.reference], {**sizes, **given}, values)
+        known = {**sizes, **_as_kernel_gets(signature, given, sizes)}
+        result = _call(check.reference, functions[check.reference], known, values)
+        if isinstance(result, dict):
+            absent = {arg.name for arg in signature.absent}
+            result = {name: value for name, value in result.items() if name not in absent}
         results = _by_name(result, list(shapes), check.reference)
     else:
         results = evaluate(
@@ -189,6 +200,24 @@ def _make(
         if (value := results[out.name]) is not None
     }
     return Case(given, expected)
+
+
+def _as_kernel_gets(
+    signature: Signature, given: Mapping[str, Any], sizes: Mapping[str, int]
+) -> dict[str, Any]:
+    """Return `given` in its groups, with None for absent tensors and with derived scalars.
+
+    A value that names a stride is left out, because the reference's arrays are dense.
+    """
+    flat: dict[str, Any] = {}
+    for arg in signature.declared:
+        if isinstance(arg, Derived) and sizes.keys() >= {*conditions.names(arg.value)}:
+            flat[arg.name] = conditions.evaluate(arg.value, sizes)
+        elif isinstance(arg, Absent) or not arg.name.isidentifier():
+            flat[arg.name] = copy.copy(given.get(arg.name))  # the reference may write to it
+        elif arg.name in given:
+            flat[arg.name] = given[arg.name]
+    return {name: as_tuples(value) for name, value in nest(flat.items()).items()}
 
 
 def _plain(scalar: Array) -> Any:

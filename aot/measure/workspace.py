@@ -2,7 +2,7 @@
 
 import shutil
 import tempfile
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from functools import cache, partial
 from pathlib import Path
 from typing import Any
@@ -66,7 +66,7 @@ class Workspace:
             "store": self._copy.url,
             "release": self._single_library_release(job),
             "labels": list(built.labels.items()),
-            "variant": built.recipe.variant.to_json(),
+            "variant": replace(built.recipe.variant, signature=built.signature).to_json(),
             "check": built.check.to_json(),
             "sources": self._sources(job.release, sources) if sources else "",
         }

@@ -1,5 +1,7 @@
 """Recorded calls, and the patterns that group them. Neither holds a tensor's contents."""
 
+import re
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias, TypeVar
 
@@ -9,15 +11,16 @@ from aot.model.digests import digest_json, is_digest
 from aot.model.dtypes import DTYPES
 from aot.model.labels import Label, spell
 from aot.model.matching import MAX_ALIGN, TensorInfo
-from aot.model.spec import OVERLAPS, Signature
+from aot.model.spec import OVERLAPS, Absent, Signature
 
 T = TypeVar("T")
 
-# A tensor's `address` is its alignment. An integer is the far end of its range, any real number
-# is 0.0, and None stands for whatever else was passed.
+# A tensor's `address` is its alignment. An integer is the far end of its range, unless a condition
+# names it. Any real number is 0.0, and None stands for itself and for whatever else was passed.
 Argument: TypeAlias = TensorInfo | int | float | None
 Call: TypeAlias = tuple[Argument, ...]
 
+_NAME = re.compile(r"[^\W\d][\w.\[\]]*")
 _INTEGER_BITS = (1, 7, 8, 15, 16, 31, 32, 63, 64)
 
 
@@ -101,8 +104,8 @@ def _labels(pairs: Any) -> dict[str, Label]:
 
 def _signature(data: Any) -> Signature:
     signature = Signature.from_json(data)
-    valid = all(typed(arg.name, str).isidentifier() for arg in signature.args)
-    valid &= all(arg.dtype in DTYPES for arg in signature.args)
+    valid = all(_NAME.fullmatch(arg.name) for arg in signature.declared)
+    valid &= all(isinstance(arg, Absent) or arg.dtype in DTYPES for arg in signature.declared)
     for tensor in signature.tensors:
         rising = list(range(len(tensor.shape)))
         valid &= bool(rising) and natural(tensor.align) > 0
@@ -111,8 +114,15 @@ def _signature(data: Any) -> Signature:
         )
         valid &= tensor.order is None or sorted(map(natural, tensor.order)) == rising
         valid &= tensor.overlap in OVERLAPS and len([*map(int, tensor.loops)]) in (0, len(rising))
-    terms = signature.require + signature.limits
-    if not (valid and all(_is_term(term, signature.dimensions) for term in terms)):
+        valid &= len(tensor.stride_rules) == (tensor.order is None) * len(rising)
+        valid &= all(
+            natural(multiple) > 0
+            and (rule.isidentifier() if isinstance(rule, str) else natural(rule) >= 0)
+            for rule, multiple in tensor.stride_rules
+        )
+        valid &= tensor.order is None or not (tensor.strides or tensor.multiples)
+    names = signature.variables + signature.stride_names
+    if not (valid and all(_is_term(term, names) for term in signature.all_conditions)):
         raise ValueError("no manifest gives this signature")
     return signature
 
@@ -121,7 +131,7 @@ def _is_term(term: conditions.Term, names: list[str]) -> bool:
     if not isinstance(term, tuple):
         return isinstance(term, int) or term in names
     known = term[0] in (*conditions.OPERATORS, "and", "or")
-    return known and _is_term(term[1], names) and _is_term(term[2], names)
+    return known and len(term) == 3 and _is_term(term[1], names) and _is_term(term[2], names)
 
 
 def stand_in(value: object) -> Argument:
@@ -136,6 +146,16 @@ def stand_in(value: object) -> Argument:
         bits = next((bits for bits in _INTEGER_BITS if length <= bits), 65)
         return -(1 << bits) if value < 0 else (1 << bits) - 1
     return 0.0 if isinstance(value, float) else None
+
+
+def stand_ins(args: Sequence[object], signature: Signature | None) -> Call:
+    """Reduce a call as `stand_in` does, but keep the integers that `signature` names."""
+    call = signature.call if signature else ()
+    tied = {at for at, arg in enumerate(call) if signature and arg.name in signature.tied}
+    return tuple(
+        value if at in tied and type(value) is int and value.bit_length() < 64 else stand_in(value)
+        for at, value in enumerate(args)
+    )
 
 
 def call_to_json(call: Call) -> list[Any]:

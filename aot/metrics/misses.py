@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from aot.metrics.calls import Call, Pattern, stand_in
+from aot.metrics.calls import Call, Pattern, stand_ins
 from aot.metrics.report import LIMITS, Activity
 from aot.model.description import LibraryVariant
 from aot.model.dtypes import find_dtype
@@ -24,7 +24,7 @@ def of_call(
     """Complete `pattern` with why the call missed. `args` is None if they had no one device."""
     if args is None:
         return replace(pattern, fields=["device"], mistake=True), None
-    call = tuple(map(stand_in, args))
+    call = stand_ins(args, nearest.signature if nearest else None)
     if nearest:
         found = diagnose(kernel, nearest.signature, args)
         pattern = replace(pattern, variant=nearest.labels, superset=found.superset)

@@ -111,11 +111,15 @@ def _expand(signature: "Signature", address: int) -> "Call":
     from dataclasses import replace
 
     from aot.model.matching import TensorInfo
-    from aot.model.spec import Scalar
+    from aot.model.spec import Absent, Scalar
 
     words = (ctypes.c_int64.from_address(at).value for at in itertools.count(address + 8, 8))
     call: list[Argument] = []
-    for arg in signature.args:
+    for arg in signature.call:
+        if isinstance(arg, Absent) or arg.name in signature.tied:
+            value = next(words)
+            call.append(None if isinstance(arg, Absent) else value)
+            continue
         if isinstance(arg, Scalar):
             bits = next(words)
             edge = -(1 << -bits) if bits < 0 else (1 << min(bits, 64)) - 1

@@ -35,7 +35,7 @@ class Description:
             replace(member, signature=member.signature.limited(limits[member.symbol]))
             for member in self.members
         ]
-        return replace(self, members=members)
+        return Description.of(self.kernel, self.arch, members)
 
     def to_json(self) -> dict[str, Any]:
         variants = [

@@ -8,13 +8,13 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from aot.model import conditions, overlap
+from aot.model import conditions, overlap, strides
 from aot.model.conditions import Term
 from aot.model.description import LibraryVariant
 from aot.model.dtypes import DTYPES
 from aot.model.labels import Label, find_label, spell, spell_point
 from aot.model.release import Kernel
-from aot.model.spec import INT32_MAX, Scalar, Signature, Tensor, layout_name, named_layouts
+from aot.model.spec import INT32_MAX, Absent, Scalar, Signature, Tensor, layout_name, named_layouts
 
 MAX_ALIGN = 256
 INT64_OFFSETS = "add `offsets: int64`{}, and use Int64 for offsets that the kernel computes itself"
@@ -36,6 +36,12 @@ class TensorInfo:
             size == 1 or stride == dense
             for size, stride, dense in zip(self.shape, self.strides, self.dense(order), strict=True)
         )
+
+    def has_strides(self, tensor: Tensor) -> bool:
+        """Whether it has the layout or the strides of `tensor`, leaving named strides aside."""
+        if tensor.order is not None:
+            return self.has_order(tensor.order)
+        return not list(strides.broken_rules(tensor, self.shape, self.strides))
 
     def find_layout(self) -> str | None:
         """The strictest layout that accepts these strides, if any does."""
@@ -59,20 +65,35 @@ class Mismatch(NamedTuple):
 
 def mismatches(signature: Signature, args: Sequence[Any]) -> list[Mismatch]:
     """Every reason why a variant refuses `args`, whose tensors are `TensorInfo`."""
-    if len(args) != len(signature.args):
-        names = ", ".join(arg.name for arg in signature.args)
-        text = f"the call has {len(args)} arguments, and this variant takes {len(signature.args)}"
+    if len(args) != len(signature.call):
+        names = ", ".join(arg.name for arg in signature.call)
+        text = f"the call has {len(args)} arguments, and this variant takes {len(signature.call)}"
         return [Mismatch("", f"{text}: {names}")]
     sizes: dict[str, tuple[int, str]] = {}
     found: list[Mismatch] = []
-    for arg, value in zip(signature.args, args, strict=True):
-        if isinstance(arg, Scalar):
-            found += _scalar(arg, value)
+    known: dict[str, int] = {}
+    for arg, value in zip(signature.call, args, strict=True):
+        if isinstance(arg, Absent):
+            found += [] if value is None else [_differs(arg.name, _kind(value), None)]
+        elif isinstance(arg, Scalar):
+            faults = list(_scalar(arg, value, arg.name in signature.tied))
+            known |= {arg.name: int(value)} if arg.name in signature.tied and not faults else {}
+            found += faults
         elif isinstance(value, TensorInfo):
             found += _tensor(arg, value, sizes, signature.wide)
         else:
             found.append(_differs(arg.name, _kind(value), "a tensor"))
-    known = {name: size for name, (size, _) in sizes.items()}
+    known |= {name: size for name, (size, _) in sizes.items()}
+    if not found and any(tensor.strides for tensor in signature.tensors):
+        found += _named_strides(signature, args, known)
+    for one in signature.derived:
+        if known.keys() >= {*conditions.names(one.value)} and not conditions.evaluate(
+            one.fits, known
+        ):
+            value = conditions.evaluate(one.value, known)
+            result = "undefined" if value is None else value
+            given = f"{conditions.render(one.value)}, which is {result}"
+            found.append(_differs(one.name, given, f"it to fit {one.dtype}"))
     for field, terms, claim in (
         ("require", signature.require, "requires"),
         ("offsets", signature.limits, "computes offsets in 32 bits, so it needs"),
@@ -86,16 +107,35 @@ def mismatches(signature: Signature, args: Sequence[Any]) -> list[Mismatch]:
     return found or list(_overlaps(signature, args))
 
 
-def bind_sizes(args: Sequence[Tensor | Scalar], call: Sequence[Any]) -> dict[str, Any]:
-    """The size of each named dimension, from its first use. The ranks must match."""
+def bind_sizes(args: Sequence[Tensor | Scalar | Absent], call: Sequence[Any]) -> dict[str, Any]:
+    """The size of each named dimension, from its first use, and the value of each other integer.
+
+    The ranks must match.
+    """
     sizes: dict[str, Any] = {}
-    for arg, given in zip(args, call, strict=True):
+    pairs = list(zip(args, call, strict=True))
+    for arg, given in pairs:
         for name, size in (
             zip(arg.shape, given.shape, strict=True) if isinstance(arg, Tensor) else ()
         ):
             if isinstance(name, str):
                 sizes.setdefault(name, size)
-    return sizes
+    return {arg.name: given for arg, given in pairs if isinstance(given, int)} | sizes
+
+
+def _named_strides(
+    signature: Signature, args: Sequence[Any], known: dict[str, int]
+) -> Iterator[Mismatch]:
+    """Check that strides with one name are equal, and add their values to `known`."""
+    pairs = zip(signature.call, args, strict=True)
+    tensors = ((arg, one.shape, one.strides) for arg, one in pairs if isinstance(arg, Tensor))
+    for name, uses in strides.named_uses(tensors).items():
+        value = known.setdefault(name, uses[0].stride)
+        other = next((use for use in uses if use.stride != value), None)
+        if other and any(use.size != 1 for use in uses):
+            field = f"{other.tensor}.strides[{other.axis}]"
+            yield _differs(field, other.stride, f"{name}, which is {value} elsewhere")
+    known |= {name: 0 for name in signature.stride_names if name not in known}
 
 
 def type_matches(tensors: Sequence[Tensor], call: Sequence[TensorInfo]) -> Iterator[bool]:
@@ -113,7 +153,7 @@ def type_matches(tensors: Sequence[Tensor], call: Sequence[TensorInfo]) -> Itera
 def _overlaps(signature: Signature, args: Sequence[Any]) -> Iterator[Mismatch]:
     guarded = [
         (arg, given)
-        for arg, given in zip(signature.args, args, strict=True)
+        for arg, given in zip(signature.call, args, strict=True)
         if isinstance(arg, Tensor) and arg.overlap != "any" and 0 not in given.shape
     ]
     for out, written in (pair for pair in guarded if pair[0].out):
@@ -148,10 +188,11 @@ def _kind(value: Any) -> str:
     return "a tensor" if isinstance(value, TensorInfo) else f"a {type(value).__name__}"
 
 
-def _scalar(arg: Scalar, value: Any) -> Iterator[Mismatch]:
+def _scalar(arg: Scalar, value: Any, is_tied: bool) -> Iterator[Mismatch]:
     dtype = DTYPES[arg.dtype]
     if dtype.is_integer:
         least, greatest = dtype.bounds
+        greatest = min(greatest, conditions.INT64_MAX) if is_tied else greatest
         if not isinstance(value, int) or not least <= value <= greatest:
             yield _differs(arg.name, _kind(value), f"{arg.dtype}, from {least} to {greatest}")
     elif not (isinstance(value, float) or (type(value) is int and -(2**63) <= value < 2**64)):
@@ -179,20 +220,34 @@ def _tensor(
             yield _differs(field, actual, f"at most {INT32_MAX}")
     if 0 in given.shape:
         return
-    if not given.has_order(arg.order):
-        strides = "a last stride of 1" if arg.order is None else spell(given.dense(arg.order))
-        text = f"{arg.name}.strides is {spell(given.strides)}, and this variant needs {strides}"
-        yield Mismatch(f"{arg.name}.layout", f"{text} (layout {arg.layout})", given.find_layout())
+    if not given.has_strides(arg):
+        yield from _wrong_strides(arg, given)
     if given.address % arg.align:
         align = given.address & -given.address
         text = f"{arg.name} is aligned to {align} bytes, and this variant needs align {arg.align}"
         yield Mismatch(f"{arg.name}.align", text, align)
 
 
+def _wrong_strides(arg: Tensor, given: TensorInfo) -> Iterator[Mismatch]:
+    text = f"{arg.name}.strides is {spell(given.strides)}, and this variant needs"
+    broken = list(strides.broken_rules(arg, given.shape, given.strides))
+    if arg.strides and any(isinstance(arg.strides[axis], int) for axis in broken):
+        yield Mismatch(f"{arg.name}.strides", f"{text} {spell(arg.strides)}")
+    elif not arg.strides and not given.has_order(arg.order):
+        needed = "a last stride of 1" if arg.order is None else spell(given.dense(arg.order))
+        text = f"{text} {needed} (layout {arg.layout})"
+        yield Mismatch(f"{arg.name}.layout", text, given.find_layout())
+    else:
+        multiple, moving = arg.stride_multiple, [given.strides[axis] for axis in broken]
+        wanted = math.gcd(multiple, *moving) if isinstance(multiple, int) else None
+        text = f"{text} stride {broken[0]} to be a multiple of {arg.multiples[broken[0]]}"
+        yield Mismatch(f"{arg.name}.stride_multiple", text, wanted)
+
+
 def find_nearest(
     kernel: Kernel, members: Sequence[LibraryVariant], args: Sequence[Any]
 ) -> LibraryVariant:
-    def distance(member: LibraryVariant) -> tuple[int, int, float, int]:
+    def distance(member: LibraryVariant) -> tuple[float, ...]:
         found = mismatches(member.signature, args)
         # One axis that is wrong for three tensors is one difference.
         causes = {kernel.origins.get(item.field, item.field) for item in found}
@@ -201,8 +256,11 @@ def find_nearest(
             label = member.labels.get(kernel.origins.get(item.field, ""))
             if isinstance(item.wanted, int) and isinstance(label, int):
                 gap += abs(item.wanted - label)
+        # The caller chose which optional tensors to pass, so that is the last thing to question.
+        pairs = zip(member.signature.call, args, strict=False)
+        presence = sum(isinstance(arg, Absent) != (value is None) for arg, value in pairs)
         # A variant that takes the tensors is nearer than one that takes the rest of the call.
-        return len(causes), len(found), gap, sum("." in item.field for item in found)
+        return presence, len(causes), len(found), gap, sum("." in item.field for item in found)
 
     return min(members, key=distance)
 
@@ -239,7 +297,8 @@ def suggest_fix(kernel: Kernel, labels: Mapping[str, Label], found: list[Mismatc
     # A field of the same axis that matched shows that the tensors disagree with each other.
     differing = {item.field for item in found}
     for field, axis in kernel.origins.items():
-        if axis in wanted and field not in differing and not field.endswith((".align", ".layout")):
+        is_bound = field.endswith((".align", ".layout", ".stride_multiple"))
+        if axis in wanted and field not in differing and not is_bound:
             return None
     steps = [
         f"add {spell(value)} to matrix.{axis}"

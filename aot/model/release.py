@@ -3,6 +3,8 @@
 Format 1 is one platform with its kernels. Format 2 is a list of those, and is written only for
 several platforms, so that loaders which know only format 1 can open every other release.
 Format 3 is format 2 with `recorded` in each platform, and is written only if one has any.
+Format 4 is format 3 with `format` and `optional` in some kernels. It is written only if a kernel
+has arguments that an older loader would misread: see `Signature.is_plain`.
 
 The records are named tuples, as importing `dataclasses` would add a quarter to a loader's start.
 """
@@ -16,7 +18,7 @@ from aot.model.arch import find_arch
 from aot.model.digests import canonical, digest, is_digest
 from aot.model.labels import Label
 
-FORMAT = 3
+FORMAT = 4
 # Every tvm-ffi function that a library calls is in this version.
 LEAST_TVM_FFI = "0.1.11"
 
@@ -34,7 +36,7 @@ class Library(NamedTuple):
 class Kernel(NamedTuple):
     name: str
     manifest: str  # the file's name, for messages
-    args: list[str]
+    args: list[str]  # flat, so the member of a group has a name such as `cache.k`
     outputs: list[str]
     axes: dict[str, list[Label]]
     selectors: list[str]
@@ -44,6 +46,8 @@ class Kernel(NamedTuple):
     # The digest of a JSON list of each distinct [labels, signature]. It grows with the matrix,
     # and only the frameworks' operators read it.
     signatures: str
+    optional: Sequence[str] = ()  # those of `args` that some variant takes None for
+    format: int = 1  # the least format of an index that can hold it
 
 
 class Platform(NamedTuple):
@@ -97,7 +101,7 @@ class Index(NamedTuple):
     def to_json(self) -> dict[str, Any]:
         kernels = [
             {
-                **kernel._asdict(),
+                **{k: v for k, v in kernel._asdict().items() if v != Kernel._field_defaults.get(k)},
                 # Canonical JSON sorts keys, and the order of axes matters to people.
                 "axes": list(kernel.axes.items()),
                 "libraries": {arch: one._asdict() for arch, one in kernel.libraries.items()},
@@ -111,6 +115,8 @@ class Index(NamedTuple):
 def encode_indexes(indexes: Sequence[Index]) -> bytes:
     """Return the index file of a release. The order of `indexes` does not change it."""
     items = [index.to_json() for index in sorted(indexes, key=lambda one: one.platform.name)]
+    if any(kernel.format > 1 for index in indexes for kernel in index.kernels.values()):
+        return canonical({"format": 4, "platforms": items})
     if any(index.recorded for index in indexes):
         return canonical({"format": 3, "platforms": items})
     return canonical({"format": 2, "platforms": items} if items[1:] else {"format": 1, **items[0]})
@@ -166,7 +172,7 @@ def _kernel(item: dict[str, Any]) -> Kernel:
         and all(isinstance(labels, list) and labels for labels in kernel.axes.values())
         and {dict, list}.isdisjoint(type(one) for labels in kernel.axes.values() for one in labels)
         and {*kernel.selectors, *kernel.origins.values()} <= set(kernel.axes)
-        and set(kernel.outputs) <= set(kernel.args)
+        and {*kernel.outputs, *kernel.optional} <= set(kernel.args)
     ):
         raise ValueError(f"the parts of {kernel.name!r} disagree")
     return kernel

@@ -4,13 +4,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from aot.model import conditions
+from aot.model import conditions, strides
 from aot.model.conditions import Term
 from aot.model.dtypes import DTYPES
 from aot.model.labels import Label
 from aot.model.matching import mismatches
 from aot.model.release import Kernel
-from aot.model.spec import Scalar, Signature, Tensor
+from aot.model.spec import ANY, Absent, Scalar, Signature, Tensor
 
 
 @dataclass(frozen=True)
@@ -26,14 +26,14 @@ class Diagnosis:
 
 
 def diagnose(kernel: Kernel, signature: Signature, call: Sequence[Any]) -> Diagnosis:
-    if len(call) != len(signature.args):
+    if len(call) != len(signature.call):
         return Diagnosis(["args"], {}, [], mistake=True)
     found = mismatches(signature, call)
     wanted: dict[str, Label] = {m.field: m.wanted for m in found if m.wanted is not None}
     fields = list(dict.fromkeys(item.field for item in found))
     failed = [item.term for item in found if item.field == "require"]
     # Another rank, a wider dimension or a wider scalar is no mistake: a kernel could take those.
-    widest = Signature(tuple(map(_widest, signature.args, call)), wide=True)
+    widest = replace(Signature.of([*map(_widest, signature.call, call)]), wide=True)
     unfit = {item.field for item in mismatches(widest, call) if not item.field.endswith(".shape")}
     fitting = signature.with_fields(wanted)
     if unfit - wanted.keys() or _sizes_disagree(kernel, fitting):
@@ -45,9 +45,12 @@ def diagnose(kernel: Kernel, signature: Signature, call: Sequence[Any]) -> Diagn
     return Diagnosis(fields, wanted, failed, False, superset)
 
 
-def _widest(arg: Tensor | Scalar, value: object) -> Tensor | Scalar:
-    if isinstance(arg, Tensor):
+def _widest(arg: Tensor | Scalar | Absent, value: object) -> Tensor | Scalar | Absent:
+    if isinstance(arg, Absent):
         return arg
+    if isinstance(arg, Tensor):
+        is_custom = arg.strides or not isinstance(arg.stride_multiple, int)
+        return arg.with_strides([ANY] * len(arg.shape), 1) if is_custom else arg
     if isinstance(value, int):
         return Scalar(arg.name, "int64" if value < 0 else "uint64")
     return Scalar(arg.name, "float64")
@@ -64,21 +67,32 @@ def holds(outer: Signature, inner: Signature) -> bool:
     """Whether `outer` accepts every call that `inner` does. False if that cannot be proved."""
     if len(outer.args) != len(inner.args) or (inner.wide and inner.dimensions and not outer.wide):
         return False
+    if list(map(type, outer.call)) != list(map(type, inner.call)):
+        return False
     sizes: dict[str, int | str] = {}
-    if not all(_holds_arg(a, b, sizes) for a, b in zip(outer.args, inner.args, strict=True)):
+    pairs = list(zip(outer.args, inner.args, strict=True))
+    if not (
+        all(_holds_arg(a, b, sizes) for a, b in pairs) and strides.implies(inner, outer, sizes)
+    ):
+        return False
+    if any(a.name in outer.tied and b.name not in inner.tied for a, b in pairs):
         return False
     if not outer.wide and any(isinstance(n, int) and n >= 2**31 for n in sizes.values()):
         return False
     promised = conditions.divisibility(inner.require)
+    sizes |= {a.name: b.name for a, b in pairs if a.name in outer.tied}
+    # The names of strides mean the same in both only if their tensors have the same rules.
+    if [t.strides for t in outer.tensors] != [t.strides for t in inner.tensors]:
+        sizes |= {name: f"stride {name}" for name in outer.stride_names}
 
     def follows(term: Term) -> bool:
         if not conditions.names(term):
             return bool(conditions.evaluate(term, {}))
         needed = conditions.divisibility([term])
         divides = all(promised.get(name, 1) % step == 0 for name, step in needed.items())
-        return term in inner.require + inner.limits or (bool(needed) and divides)
+        return term in inner.all_conditions or (bool(needed) and divides)
 
-    return all(follows(conditions.substitute(term, sizes)) for term in outer.require + outer.limits)
+    return all(follows(conditions.substitute(term, sizes)) for term in outer.all_conditions)
 
 
 def _holds_arg(outer: Tensor | Scalar, inner: Tensor | Scalar, sizes: dict[str, int | str]) -> bool:
@@ -89,13 +103,16 @@ def _holds_arg(outer: Tensor | Scalar, inner: Tensor | Scalar, sizes: dict[str, 
         return wide.bounds[0] <= narrow.bounds[0] and narrow.bounds[1] <= wide.bounds[1]
     if isinstance(outer, Scalar) or isinstance(inner, Scalar):
         return False
-    orders = outer.order or (0,), inner.order or (0,)
     return (
         (outer.dtype, len(outer.shape)) == (inner.dtype, len(inner.shape))
         and outer.align <= inner.align
-        and (orders[0] == orders[1] or (outer.order is None and orders[1][-1] == 0))
+        and (outer.order in (None, inner.order) or (outer.order == (0,) and _is_contiguous(inner)))
         and all(
             size == (own if isinstance(own, int) else sizes.setdefault(own, size))
             for own, size in zip(outer.shape, inner.shape, strict=True)
         )
     )
+
+
+def _is_contiguous(vector: Tensor) -> bool:
+    return vector.stride_rules == [(1, 1)]

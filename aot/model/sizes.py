@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from aot.model import conditions
 from aot.model.conditions import Term
+from aot.model.dtypes import DTYPES
 from aot.model.spec import INT32_MAX, Signature
 
 # The elements of a made-up sample's largest tensor. Host kernels are plain loops, and slower.
@@ -27,17 +28,17 @@ class Sample(NamedTuple):
 
 def timed_samples(signature: Signature, given: Sequence[Sizes], *, host: bool) -> list[Sample]:
     """The manifest's samples that the variant accepts, or else one sample of a medium size."""
-    typical = dict.fromkeys(signature.dimensions, 128)
+    typical = dict.fromkeys(signature.variables, 128)
     found = [sizes for fixed in given if (sizes := solve(signature, typical, fixed)) is not None]
     if not found:
-        large = _shrink(signature, dict.fromkeys(signature.dimensions, 2**20), host)
+        large = _shrink(signature, dict.fromkeys(signature.variables, 2**20), host)
         found = [sizes] if (sizes := solve(signature, large)) is not None else []
     return [Sample(sizes, False) for sizes in _distinct(found)]
 
 
 def edge_samples(signature: Signature, *, host: bool) -> list[Sample]:
     """Edge cases: the smallest sizes, sizes that fill no tile, and one dimension tiny or long."""
-    names = signature.dimensions
+    names = signature.variables
     small, ragged = (dict(zip(names, itertools.cycle(own))) for own in (_SMALL, _RAGGED))
     targets = [dict.fromkeys(names, 1), small, ragged]
     targets += [{**ragged, name: 1} for name in names[:4]]
@@ -72,11 +73,13 @@ def _shrink(signature: Signature, target: Sizes, host: bool) -> Sizes:
 def solve(signature: Signature, target: Sizes, fixed: Sizes | None = None) -> Sizes | None:
     """Sizes near `target` that meet `require` and keep those in `fixed`; None if none is found."""
     fixed = fixed or {}
-    order = sorted(signature.dimensions, key=lambda name: name not in fixed)
+    order = sorted(signature.variables, key=lambda name: name not in fixed)
     steps = conditions.divisibility(signature.require)
     # Each condition is tested as soon as its last name has a value.
     due: dict[str, list[Term]] = {name: [] for name in order}
-    for term in signature.require:
+    scalars = (arg for arg in signature.args if arg.name in signature.tied)
+    ranges = [("<=", arg.name, min(DTYPES[arg.dtype].bounds[1], INT32_MAX)) for arg in scalars]
+    for term in (*_size_conditions(signature), *ranges):
         due[max(conditions.names(term), key=order.index)].append(term)
     leaves = (leaf for term in signature.require for leaf in conditions.leaves(term))
     constants = {leaf for leaf in leaves if isinstance(leaf, int) and leaf > 1}
@@ -85,7 +88,7 @@ def solve(signature: Signature, target: Sizes, fixed: Sizes | None = None) -> Si
     def extend(sizes: Sizes) -> Sizes | None:
         nonlocal tries
         if len(sizes) == len(order):
-            return {name: sizes[name] for name in signature.dimensions}
+            return {name: sizes[name] for name in signature.variables}
         name = order[len(sizes)]
         values = (
             [fixed[name]]
@@ -103,6 +106,12 @@ def solve(signature: Signature, target: Sizes, fixed: Sizes | None = None) -> Si
         return None
 
     return extend({})
+
+
+def _size_conditions(signature: Signature) -> list[Term]:
+    """`strides.choose` sees to the conditions that name a stride."""
+    strides = set(signature.stride_names)
+    return [term for term in signature.require if strides.isdisjoint(conditions.names(term))]
 
 
 def _values(

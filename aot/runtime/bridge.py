@@ -2,6 +2,7 @@
 
 import ctypes
 import operator
+import sys
 from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
@@ -24,8 +25,10 @@ _VERSION, _VIEW, _STREAM = 0, 5, 6
 
 class Bridge:
     def __init__(self, library: ctypes.CDLL) -> None:
-        wrapping = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.py_object)
-        self._wrap = wrapping(("aot_bridge1_wrap", library))
+        self.takes_keywords = hasattr(library, "aot_bridge2_wrap")
+        # The first version ignores the arguments and the items that it does not know.
+        wrapping = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.py_object, ctypes.c_bool)
+        self._wrap = wrapping((f"aot_bridge{1 + self.takes_keywords}_wrap", library))
         # A chain that ends in this gives back the calls that none of its libraries serves.
         self.end = abi.FunctionHandle(
             ctypes.CFUNCTYPE(ctypes.c_void_p)(("aot_bridge1_end", library))()
@@ -36,9 +39,16 @@ class Bridge:
         """Return the library's bridge, or None if it was built without one."""
         return cls(library) if hasattr(library, "aot_bridge1_wrap") else None
 
-    def wrap(self, chain: abi.FunctionHandle, declined: Callable[..., Any]) -> Callable[..., Any]:
-        """A built-in function that calls `chain`, or else `declined`."""
-        function: Callable[..., Any] = self._wrap((int(chain), _kinds, declined, _raise))
+    def wrap(
+        self,
+        chain: abi.FunctionHandle,
+        declined: Callable[..., Any],
+        names: Sequence[str],
+        has_optional: bool,
+    ) -> Callable[..., Any]:
+        """A built-in function that calls `chain`, or else `declined`. `names` are its keywords."""
+        items = int(chain), _kinds, declined, _raise, tuple(map(sys.intern, names))
+        function: Callable[..., Any] = self._wrap(items, has_optional)
         return function
 
 
@@ -52,7 +62,7 @@ def learn(args: Sequence[Any]) -> bool:
 
 def takes(args: Sequence[Any]) -> bool:
     learn(args)
-    return all(_kinds[type(arg)] is not None for arg in args)
+    return all(_kinds[type(arg)] is not None for arg in args if arg is not None)
 
 
 def _kind_of(cls: type) -> object:

@@ -15,9 +15,10 @@ from aot.model.conditions import Term
 from aot.model.description import LibraryVariant
 from aot.model.digests import canonical, digest
 from aot.model.dtypes import DTYPES
+from aot.model.groups import as_identifier
 from aot.model.labels import has_labels, spell
 from aot.model.matching import TensorInfo, bind_sizes, type_matches
-from aot.model.spec import Scalar, Signature, Tensor
+from aot.model.spec import Absent, Scalar, Signature, Tensor
 from aot.runtime.kernel import Launcher, Route
 
 
@@ -62,7 +63,27 @@ class Interface:
         chosen = digest(canonical([self.route.release, list(self.route.chosen.items())]))
         return f"{re.sub('[.-]', '_', self._name)}_{chosen[:12]}"
 
+    @property
+    def absent(self) -> list[str]:
+        """The optional tensors that these variants lack, and that `parameters` leaves out."""
+        return [arg.name for arg in self.members[0].signature.absent]
+
+    @property
+    def launcher(self) -> Callable[..., None]:
+        """A function that takes `parameters`, and launches."""
+        launch, call = self.route.flat, self.members[0].signature.call
+        gaps = [position for position, arg in enumerate(call) if isinstance(arg, Absent)]
+
+        def with_none(*args: Any) -> None:
+            every = [*args]
+            for position in gaps:
+                every.insert(position, None)
+            launch(*every)
+
+        return with_none if gaps else launch
+
     def parameters(self) -> list[Parameter]:
+        """The arguments that are present, with the members of groups one by one."""
         found = [list(map(_parameter, member.signature.args)) for member in self.members]
         for member, parameters in zip(self.members, found, strict=True):
             if parameters != found[0]:
@@ -147,8 +168,8 @@ class Interface:
             values: list[Any] = [
                 actual.get((origins.get(f), v), v) for f, v in tensor.fields.items()
             ]
-            dtype, *shape, _layout, _align = values
-            order = tensor.order or tuple(reversed(range(len(shape))))
+            dtype, *shape = values[: 1 + len(tensor.shape)]
+            order = tensor.order or _dense_order(tensor)
             shape = [sizes[size] if isinstance(size, str) else size for size in shape]
             return Output(dtype, tuple(shape), order)
 
@@ -163,12 +184,20 @@ class Interface:
         )
 
 
+def _dense_order(tensor: Tensor) -> tuple[int, ...]:
+    """Row-major, except that a dimension whose stride must be 1 is the innermost."""
+    rules = tensor.stride_rules
+    inside_out = sorted(range(len(rules)), key=lambda axis: (rules[axis][0] != 1, -axis))
+    return tuple(map(inside_out.index, range(len(rules))))
+
+
 def _parameter(arg: Tensor | Scalar) -> Parameter:
+    name = as_identifier(arg.name)
     if isinstance(arg, Tensor):
-        return Parameter(arg.name, "output" if arg.out else "input")
+        return Parameter(name, "output" if arg.out else "input")
     if arg.dtype == "bool":
-        return Parameter(arg.name, "bool")
-    return Parameter(arg.name, "int" if DTYPES[arg.dtype].is_integer else "float")
+        return Parameter(name, "bool")
+    return Parameter(name, "int" if DTYPES[arg.dtype].is_integer else "float")
 
 
 def _inputs(member: LibraryVariant) -> list[Tensor]:
@@ -178,9 +207,15 @@ def _inputs(member: LibraryVariant) -> list[Tensor]:
 def _fits_layouts_and_require(member: LibraryVariant, inputs: Sequence[TensorInfo]) -> bool:
     sizes = _sizes(member, inputs)
     pairs = zip(_inputs(member), inputs, strict=True)
-    return all(given.has_order(tensor.order) for tensor, given in pairs) and all(
-        conditions.evaluate(term, sizes) for term in member.signature.require
+    return all(given.has_strides(tensor) for tensor, given in pairs) and all(
+        conditions.evaluate(term, sizes) for term in _size_conditions(member.signature)
     )
+
+
+def _size_conditions(signature: Signature) -> list[Term]:
+    """The conditions that name no scalar argument or stride."""
+    dimensions = set(signature.dimensions)
+    return [term for term in signature.require if dimensions.issuperset(conditions.names(term))]
 
 
 def _sizes(member: LibraryVariant, inputs: Sequence[TensorInfo]) -> dict[str, Any]:
@@ -195,7 +230,7 @@ def _sizes(member: LibraryVariant, inputs: Sequence[TensorInfo]) -> dict[str, An
 def _derivations(signature: Signature, given: set[str]) -> list[tuple[str, Term]]:
     """The other dimensions that the equalities in `require` decide, each after those it uses."""
     known, found = set(given), []
-    for term in signature.require * len(signature.require):
+    for term in _size_conditions(signature) * len(signature.require):
         unknown = [name for name in conditions.names(term) if name not in known]
         if isinstance(term, tuple) and term[0] == "==" and len(unknown) == 1:
             solution = _solve(unknown[0], term[1], term[2])

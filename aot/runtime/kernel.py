@@ -24,6 +24,7 @@ from aot.runtime.native import Native
 if TYPE_CHECKING:
     from aot.metrics.observer import ReleaseObserver
     from aot.model.description import LibraryVariant
+    from aot.runtime.arguments import Parameters
 
 # DLPack's device types, with pinned and managed memory.
 _HOST_TYPES, _CUDA_TYPES = (1, 3), (2, 13)
@@ -32,7 +33,7 @@ Device = int | None  # a GPU's ordinal; None is the host
 
 
 class Launcher(functools.partial[None]):
-    """Call it with the manifest's `args`, in order.
+    """Call it with the manifest's `args`, by position or by name.
 
     A `partial`, because that is the one callable whose target can be replaced and whose call
     runs no Python code.
@@ -86,7 +87,11 @@ class Route:
         self._chain: Any = None  # for tvm-ffi, made when it is first needed
         # Another thread may still be inside a chain that has been replaced.
         self._retired: list[Any] = []
-        self.launcher = Launcher(self._first_call)
+        # Whether every library in the chain has been checked, or built, to allow keywords.
+        self._by_name = bool(kernel.optional)
+        self.flat = self.launcher = Launcher(self._first_call)  # `flat` takes no groups
+        if not all(map(str.isidentifier, kernel.args)):
+            self.launcher, self._by_name = Launcher(self._call_by_name), True
         self.launcher.route = self
 
     def launches(self) -> Iterator[tuple[str, Native, Sequence[int]]]:
@@ -114,17 +119,41 @@ class Route:
             chain = self._make_chain()
         return tvm_ffi().convert(chain)
 
-    def _first_call(self, *args: Any) -> None:
+    def _first_call(self, /, *args: Any, **keywords: Any) -> None:
         with lock(self._name):
             if self._bridged is None:
-                self._bridged = bridge.takes(args)
-        self._declined(0, *args)
+                self._bridged = bridge.takes([*args, *keywords.values()])
+        self._declined(0, *args, **keywords)
+
+    @functools.cached_property
+    def _parameters(self) -> "Parameters":
+        from aot.runtime.arguments import Parameters
+
+        return Parameters(self.kernel, self._wrong_call)
 
     @frameworks.untraced
-    def _declined(self, length: int, *args: Any) -> None:
+    def _call_by_name(self, /, *args: Any, **keywords: Any) -> None:
+        flat = self._parameters.flatten(args, keywords)
+        if not self._by_name:
+            with lock(self._name):
+                for link in self._links:
+                    self._parameters.check_keywords(link.native, self.chosen)
+                self._by_name = True
+                if self._links:
+                    self._rebind()
+        self.flat(*flat)
+
+    def _wrong_call(self, problem: str) -> NoVariantError:
+        self.count_miss(None, ())
+        return NoVariantError(f"{self.headline()}\n  {problem}")
+
+    @frameworks.untraced
+    def _declined(self, length: int, /, *args: Any, **keywords: Any) -> None:
         """Serve a call that the bridge, with a chain of `length` links, did not."""
-        if self._bridged and (bridge.learn(args) or self._lengthen(length, args)):
-            self.launcher(*args)
+        if keywords or (self.kernel.optional and len(args) < len(self.kernel.args)):
+            self._call_by_name(*args, **keywords)
+        elif self._bridged and (bridge.learn(args) or self._lengthen(length, args)):
+            self.flat(*args)
         else:
             self._adapted_call(*args)
 
@@ -148,8 +177,11 @@ class Route:
         return True
 
     @frameworks.untraced
-    def _adapted_call(self, *args: Any) -> None:
-        frameworks.call(self._ffi_chain(), args, self._outputs, self._refusal)
+    def _adapted_call(self, /, *args: Any, **keywords: Any) -> None:
+        if keywords or (self.kernel.optional and len(args) < len(self.kernel.args)):
+            self._call_by_name(*args, **keywords)
+        else:
+            frameworks.call(self._ffi_chain(), args, self._outputs, self._refusal)
 
     def _refusal(self, position: int, problem: str) -> NoVariantError:
         return self._misplaced(f"{self._name_of(position)} {problem}")
@@ -189,17 +221,19 @@ class Route:
 
     def _rebind(self) -> None:
         """Point the launcher at the current chain: through the bridge if possible."""
-        self._retired += self._chain, self.launcher.func
+        self._retired += self._chain, self.flat.func
         self._chain = None
         if way := self._bridge():
             chain = way.end
             for link in reversed(self._links):
                 chain = link.native.bind_bare(*self._binding(link, chain))
                 self._retired.append(chain)
-            target = way.wrap(chain, functools.partial(self._declined, len(self._links)))
+            declined = functools.partial(self._declined, len(self._links))
+            names = self.kernel.args if self._by_name else ()
+            target = way.wrap(chain, declined, names, bool(self.kernel.optional))
         else:
             target = self._adapted_call
-        self.launcher.__setstate__((target, (), {}, vars(self.launcher)))  # type: ignore[attr-defined]
+        self.flat.__setstate__((target, (), {}, vars(self.flat)))  # type: ignore[attr-defined]
 
     def _handle(self, length: int, *args: Any) -> Any:
         """Serve a call that a chain of `length` links did not."""
@@ -222,6 +256,11 @@ class Route:
         if arch is None:
             return False
         native = self._load(self.kernel, arch)
+        if self._by_name and not self.kernel.optional and self.flat is self.launcher:
+            # If this raises, later calls by position still work.
+            self._by_name = False
+            self._parameters.check_keywords(native, self.chosen)
+            self._by_name = True
         count = self.kernel.libraries[arch].variants
         allowed = None
         if self.chosen.keys() - set(self.kernel.selectors):

@@ -25,8 +25,8 @@ class Built(NamedTuple):
     resources: list[dict[str, Any]]  # `cubin.Resources` of each GPU kernel that it launches
     check: CheckSpec = NO_CHECK
     basis: str | None = None  # of a candidate of `aot tune`: see `builder.tuning_fingerprint`
-    # The `limits` of its signature, as JSON. None if it was built before they were looked for.
-    limits: list[Any] | None = None
+    # For `Signature.limited`. None if it was built before limits were looked for.
+    limits: Any = None
 
     @property
     def signature(self) -> Signature:
@@ -132,7 +132,7 @@ def _settings(variant: Variant) -> dict[str, str]:
     signature = variant.signature
     settings = {
         variant.kind: str(variant.entry),
-        "the order of args": ", ".join(arg.name for arg in signature.args),
+        "the order of args": ", ".join(arg.name for arg in signature.declared),
         **{f"value {name}": _value(value) for name, value in variant.values.items()},
         **{f"env.{name}": repr(text) for name, text in variant.env.items()},
         **{f"compiler option {name}": repr(text) for name, text in variant.options.items()},
@@ -141,8 +141,11 @@ def _settings(variant: Variant) -> dict[str, str]:
         parts: dict[str, Any] = {"dtype": arg.dtype}
         if isinstance(arg, Tensor):
             parts |= {"shape": arg.shape, "layout": arg.layout, "align": arg.align, "out": arg.out}
-            parts["overlap"] = arg.overlap
+            parts |= {"overlap": arg.overlap, "strides": arg.strides, "pointer": arg.pointer}
+            parts["stride_multiple"] = arg.stride_multiple
         settings |= {f"args.{arg.name}.{key}": spell(value) for key, value in parts.items()}
+    for one in signature.derived:
+        settings[f"args.{one.name}"] = f"{one.dtype} {conditions.render(one.value)}"
     if signature.require:
         settings["require"] = spell([conditions.render(term) for term in signature.require])
     settings["offsets"] = "int64" if variant.long_offsets else "auto"

@@ -145,7 +145,7 @@ def _once(kernel: object, define: Callable[[Interface], Any]) -> Callable[..., A
 
 
 def _define_writing(interface: Interface) -> Any:
-    parameters, launch = interface.parameters(), interface.route.launcher
+    parameters, launch = interface.parameters(), interface.launcher
     written = _positions(parameters, "output")
     mark_changed = torch.autograd.graph.increment_version
 
@@ -247,10 +247,10 @@ def _define_allocating(interface: Interface, suffix: str = "") -> Any:
         return call
 
     results = itemgetter(*written)
-    run = implement(functools.lru_cache(_REMEMBERED_CALLS)(plan), interface.route.launcher)
+    run = implement(functools.lru_cache(_REMEMBERED_CALLS)(plan), interface.launcher)
     fake = implement(plan, lambda *args: None)
     if (twin := interface.twin_of_output()) is not None:
-        run = _allocating_like(read[twin], written[0], interface.route.launcher, fake)
+        run = _allocating_like(read[twin], written[0], interface.launcher, fake)
     returns = "Tensor" if len(written) == 1 else f"({', '.join(['Tensor'] * len(written))})"
     return _define(interface.identity + suffix, taken, returns, run, fake)
 

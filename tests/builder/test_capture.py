@@ -160,7 +160,7 @@ BAD = {
     "target": ({"params": {"options": "--gpu-arch sm_80"}}, "Scale was compiled for sm_80"),
     "name": ({"args": {"z": X}}, "no such parameter. Rename it to one of: x, y, factor."),
     "missing": ({"args": {"x": None}}, "takes 'x' at run time, and args lacks it"),
-    "nested": ({"function": "nested"}, "takes 'others' as a pointer, or as tensors inside"),
+    "nested": ({"function": "nested"}, "takes 'others[1][0]' at run time, and args lacks it"),
     "absent": ({"args": {"bias": X}}, "args.bias is a tensor, and Scale was compiled with None"),
     "constant": ({"args": {"sign": "int32"}}, "compiled with a compile-time int"),
     "scalar": ({"args": {"factor": "int32"}}, "Write `factor: float32`"),

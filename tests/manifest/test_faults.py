@@ -53,7 +53,11 @@ def faults(project):
         ("[n]}", "[n, n], layout: [0, 0]}", "8: args.x.layout: expected each of [0, 1] once"),
         ("[n]}", "[n], align: 24}", "8: args.x.align: expected a power of two"),
         ("out: true", "out: 1", "9: args.y.out: expected true or false"),
-        ("args:", "require: m > 1\nargs:", "7: require: 'm' is no dimension name in args"),
+        (
+            "args:",
+            "require: m > 1\nargs:",
+            "7: require: 'm' is no dimension name or integer in args",
+        ),
         ("args:", "require: n / 2 > 1\nargs:", "7: require: 'n / 2 > 1' cannot use 'n / 2'."),
         ("args:", "require: exit(0)\nargs:", "7: require: 'exit(0)' cannot use"),
         ("args:", "require: n = 8\nargs:", "7: require: 'n = 8' is not an expression."),

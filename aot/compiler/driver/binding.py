@@ -6,7 +6,10 @@ import importlib.util
 import inspect
 import os
 import sys
+import typing
 from collections.abc import Callable, Mapping
+from contextlib import suppress
+from dataclasses import is_dataclass
 from types import ModuleType
 from typing import Any
 
@@ -14,8 +17,10 @@ import cutlass
 import cutlass.cute as cute
 
 from aot.model.dtypes import DTYPES
+from aot.model.groups import Group, as_tuples, nest
 from aot.model.recipe import SourceFiles
-from aot.model.spec import Import, Struct, Variant
+from aot.model.spec import Import, Variant
+from aot.model.structs import Struct
 
 
 class Refusal(Exception):
@@ -108,6 +113,44 @@ def parameters(function: Any, what: str) -> dict[str, inspect.Parameter]:
         raise Refusal(f"{what} cannot be called. Name a @cute.jit function, or a class with one.")
     found = inspect.signature(function).parameters.items()
     return {name: p for name, p in found if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)}
+
+
+def takes_stream(name: str, annotation: Any) -> bool:
+    return name == "stream" or "CUstream" in str(annotation)
+
+
+def entry_arguments(
+    function: Any, what: str, values: Mapping[str, Any], stream: Any
+) -> dict[str, Any]:
+    """Return the run-time arguments of an entry by parameter, given `values` by flat name."""
+    taken, given = parameters(function, what), nest(values.items())
+    if extra := [name for name in given if name not in taken]:
+        raise Refusal(
+            f"args has {extra[0]!r}, and {what} has no such parameter. "
+            f"Rename it to one of: {', '.join(taken)}."
+        )
+    annotations = {name: parameter.annotation for name, parameter in taken.items()}
+    if any(isinstance(value, Group) for value in given.values()):
+        with suppress(NameError):  # an annotation that only a type checker can resolve
+            resolved = inspect.signature(function, eval_str=True).parameters
+            annotations = {name: resolved[name].annotation for name in taken}
+    streams = {name: stream for name in taken if takes_stream(name, annotations[name])}
+    return streams | {name: _grouped(name, one, annotations[name]) for name, one in given.items()}
+
+
+def _grouped(name: str, value: Any, annotation: Any) -> Any:
+    """Turn a named group into the class that it is annotated with, if that has fields."""
+    has_fields = hasattr(annotation, "_fields") or is_dataclass(annotation)
+    if not (isinstance(value, Group) and value.is_named and has_fields):
+        return as_tuples(value)
+    hints = inspect.get_annotations(annotation)
+    with suppress(NameError):
+        hints = typing.get_type_hints(annotation)
+    members = {str(key): _grouped(name, one, hints.get(str(key))) for key, one in value.items()}
+    try:
+        return annotation(**members)
+    except TypeError as error:
+        raise Refusal(f"args.{name} does not fit its annotation: {error}. Change one.") from None
 
 
 def _struct(struct: Struct, name: str) -> Any:

@@ -2,16 +2,19 @@
 
 import inspect
 import os
+from collections import OrderedDict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from aot.compiler import standin
-from aot.compiler.driver import captured_args, dsl, samples
+from aot.compiler.driver import captured_args, dsl, inferred_args, samples
 from aot.compiler.driver.binding import Binder, Refusal
+from aot.compiler.driver.captured_values import Leaf, is_tensor, leaves, with_leaves
+from aot.compiler.driver.fakes import traced_values
 from aot.errors import UsageError
 from aot.model.arch import chips_that_run
-from aot.model.spec import PICK, Signature, Variant
+from aot.model.spec import OUTPUTS, PICK, Signature, Variant
 
 
 @dataclass(frozen=True)
@@ -104,62 +107,74 @@ def _choose(seen: Sequence[Captured], pick: str | int | None, what: str) -> Capt
 
 
 class Replay:
-    """The captured call, with the manifest's args and the caller's stream put in."""
+    """The captured call, with the manifest's args and the caller's stream put in.
 
-    def __init__(
-        self, captured: Captured, variant: Variant, fakes: Mapping[str, Any], binder: Binder
-    ) -> None:
-        self._function, self._names = captured.function, list(fakes)
-        what, signature = captured.name, _signature(captured.function)
+    `signature` is the variant's, or the library's own if the manifest has no `args`.
+    """
+
+    def __init__(self, captured: Captured, variant: Variant, binder: Binder) -> None:
+        self._function = captured.function
+        what, parameters = captured.name, _signature(captured.function)
         try:
-            self._call = signature.bind(*captured.args, **captured.keywords)
+            self._call = parameters.bind(*captured.args, **captured.keywords)
         except TypeError as error:
             raise Refusal(f"{what} does not take what cute.compile was given: {error}.") from None
         self._call.apply_defaults()
-        given = self._call.arguments
-        kinds = {
-            name: captured_args.scalar_type(value, signature.parameters[name].annotation)
-            for name, value in given.items()
+        given = {
+            flat: leaf
+            for name, value in self._call.arguments.items()
+            for flat, leaf in leaves(name, value, parameters.parameters[name].annotation)
         }
-        captured_args.check(what, variant.signature, fakes, given, kinds)
-        self.long = set(captured_args.long_places(variant.signature, given))
-        self.streams = [name for name, value in given.items() if captured_args.is_stream(value)]
-        self._fixed = {name: kind for name, kind in kinds.items() if kind and name not in fakes}
-        self.warnings = _check_samples(variant.signature, given, captured.launched)
-        for name in self._fixed:
+        self.signature, self.warnings = variant.signature, []
+        if not self.signature.args:
+            binder.used.add(OUTPUTS)
+            self.signature = inferred_args.infer(what, given, binder.values.get(OUTPUTS, ()))
+            self.warnings += inferred_args.unchecked(what, self.signature)
+        captured_args.check(what, self.signature, given)
+        self.long = set(captured_args.long_places(self.signature, given))
+        self._streams = [name for name, leaf in given.items() if leaf.is_stream]
+        self.warnings += _check_samples(self.signature, given, captured.launched)
+        declared = {arg.name for arg in self.signature.declared}
+        self._fixed: dict[str, tuple[Any, Any]] = {}  # the type and the value of each other scalar
+        for name, leaf in given.items():
+            if not leaf.scalar_type or name in declared:
+                continue
+            value = leaf.value
             if name not in binder.values:
                 # Libraries compile with a placeholder, such as an epsilon of zero.
-                value = getattr(given[name], "value", given[name])
                 self.warnings.append(
-                    f"{what} takes {name!r} at run time, and it is now fixed at {value}. "
-                    "Add it to args, or give its value in params."
+                    f"{what} takes {name!r} at run time, and it is now fixed at "
+                    f"{getattr(value, 'value', value)}. Add it to args"
+                    + (", or give its value in params." if name.isidentifier() else ".")
                 )
             elif name not in binder.used:
                 binder.used.add(name)
-                given[name] = binder.values[name]
+                value = binder.values[name]
+            if name.isidentifier():
+                self._fixed[name] = leaf.scalar_type, value
 
     def __call__(self, *args: Any) -> None:
-        *passed, stream = args
-        given = self._call.arguments
+        *traced, stream = args
         # Only the outermost jit function turns Python's numbers into the DSL's.
-        given.update({name: kind(given[name]) for name, kind in self._fixed.items()})
-        given.update(zip(self._names, passed, strict=True))
-        given.update(dict.fromkeys(self.streams, stream))
-        self._function(*self._call.args, **self._call.kwargs)
+        new = {name: kind(value) for name, (kind, value) in self._fixed.items()}
+        new |= traced_values(self.signature, traced) | dict.fromkeys(self._streams, stream)
+        given = {name: with_leaves(name, old, new) for name, old in self._call.arguments.items()}
+        call = inspect.BoundArguments(self._call.signature, OrderedDict(given))
+        self._function(*call.args, **call.kwargs)
 
 
 def _check_samples(
-    signature: Signature, given: Mapping[str, Any], launched: Sequence[Any]
+    signature: Signature, given: Mapping[str, Leaf], launched: Sequence[Any]
 ) -> list[str]:
     """Refuse a size that differs from a tensor which was compiled with, and warn of the rest."""
-    found = list(samples.contradictions(signature, given))
+    compiled = {name: leaf.value for name, leaf in given.items() if is_tensor(leaf.value)}
+    found = list(samples.contradictions(signature, compiled))
     if faults := [text for fixes_size, text in found if fixes_size]:
         raise Refusal("\n".join(faults))
     # A library that compiles with symbolic sizes shows its samples only when it launches.
-    names = [name for name, value in given.items() if captured_args.is_tensor(value)]
-    tensors = list(filter(captured_args.is_tensor, launched))
-    if len(names) == len(tensors):
-        found += samples.contradictions(signature, dict(zip(names, tensors, strict=True)))
+    tensors = [leaf.value for _, leaf in leaves("", launched) if is_tensor(leaf.value)]
+    if len(compiled) == len(tensors):
+        found += samples.contradictions(signature, dict(zip(compiled, tensors, strict=True)))
     return list(dict.fromkeys(text for _, text in found))
 
 

@@ -5,23 +5,31 @@ import json
 import os
 import re
 from collections.abc import Callable, Collection, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import cutlass
 import cutlass.cute as cute
 from cutlass.cute import runtime
 
 from aot.compiler import standin
 from aot.compiler.driver import dsl
-from aot.compiler.driver.binding import Binder, Refusal, dsl_type, parameters
+from aot.compiler.driver.binding import Binder, Refusal, entry_arguments
 from aot.compiler.driver.capture import Replay, capture
-from aot.compiler.driver.captured_args import Place
 from aot.compiler.driver.dsl.options import compiler_with
+from aot.compiler.driver.dsl.traced import redirect_streams
+from aot.compiler.driver.fakes import (
+    OFFSETS,
+    Place,
+    long_places,
+    make_fakes,
+    traced_values,
+    with_assumptions,
+)
 from aot.compiler.driver.offsets import find_limits
 from aot.model import conditions
 from aot.model.recipe import Recipe
-from aot.model.spec import INT32_MAX, Scalar, Signature, Tensor, Variant
+from aot.model.spec import INT32_MAX, Signature, Variant
 
 
 def compile_recipe(recipe: Recipe, path: Path) -> list[str]:
@@ -40,58 +48,45 @@ def compile_recipe(recipe: Recipe, path: Path) -> list[str]:
         function = binder.call(function, what, {})
         what = f"what {what} returns" if variant.kind == "factory" else f"{what}.__call__"
 
-    taken = parameters(function, what)
-    names = [arg.name for arg in variant.signature.args]
-    if extra := [name for name in names if name not in taken]:
-        raise Refusal(
-            f"args has {extra[0]!r}, and {what} has no such parameter. "
-            f"Rename it to one of: {', '.join(taken)}."
-        )
-
     def body(*args: Any) -> None:
-        binder.call(function, what, dict(zip([*names, "stream"], args, strict=True)))
+        values = traced_values(variant.signature, args[:-1])
+        binder.call(function, what, entry_arguments(function, what, values, args[-1]))
 
-    long = _long_places(variant)
+    long = long_places(variant)
     launches = export(
         body, variant.signature, variant.arch, recipe.symbol, path, long, own=variant.options
     )
-    return _review(variant, binder, what, launches, "stream" in taken)
+    return _review(variant, binder, what, launches)
 
 
 def _compile_capture(recipe: Recipe, adapter: Any, binder: Binder, path: Path) -> list[str]:
-    variant, signature = recipe.variant, recipe.variant.signature
+    variant = recipe.variant
     captured = capture(adapter, variant.entry.name, binder, variant.arch)
-    names = [arg.name for arg in signature.args]
-    fakes = dict(zip(names, _fakes(signature, variant.arch), strict=True))
-    replay = Replay(captured, variant, fakes, binder)
-    long = replay.long | _long_places(variant)
+    replay = Replay(captured, variant, binder)
+    long = replay.long | long_places(replace(variant, signature=replay.signature))
     launches = export(
         replay,
-        signature,
+        replay.signature,
         variant.arch,
         recipe.symbol,
         path,
         long,
         captured.options,
         variant.options,
+        is_inferred=not variant.signature.args,
     )
-    review = _review(variant, binder, captured.name, launches, bool(replay.streams))
+    review = _review(variant, binder, captured.name, launches)
     return replay.warnings + review + standin.notes()
 
 
-def _review(variant: Variant, binder: Binder, what: str, launches: bool, stream: bool) -> list[str]:
-    """Return warnings about a compiled function. `stream` says whether it takes a stream."""
+def _review(variant: Variant, binder: Binder, what: str, launches: bool) -> list[str]:
+    """Return warnings about a compiled function."""
     if launches and variant.arch == "host":
         raise Refusal(f"{what} launches a GPU kernel, so it cannot run on host. Remove that arch.")
 
     warnings = []
     if variant.arch != "host" and not launches:
         warnings.append(f"{what} launches no GPU kernel. Call .launch(...) on a @cute.kernel.")
-    if launches and not stream:
-        warnings.append(
-            f"{what} has no parameter `stream`, so it ignores the caller's stream. "
-            "Add one, and pass it to launch()."
-        )
     if variant.storage and "storage" not in binder.used:
         warnings.append(f"{what} has no parameter `storage`, so the struct is unused.")
     return warnings + _unbound(variant, binder)
@@ -110,17 +105,23 @@ def export(
     long: Collection[Place] = (),
     options: dsl.Options = "",
     own: Mapping[str, str] | None = None,
+    is_inferred: bool = False,
 ) -> bool:
     """Compile `body(*args, stream)`, and return whether it launches on a GPU.
 
     `options` are a captured library's, and `own` the manifest's.
     """
-    fakes, limits = _fakes(signature, arch, long), []
+    fakes, found = make_fakes(signature, arch, long), signature
 
     def traced(*args: Any) -> None:
+        nonlocal found
         body(*args)
         # A wide signature is an expression's, whose kernel computes its own 64-bit addresses.
-        limits.extend([] if signature.wide else find_limits(signature, fakes))
+        if not signature.wide:
+            limits = find_limits(signature, fakes, OFFSETS in long)
+            found = replace(with_assumptions(signature, args), limits=tuple(limits))
+            if arch != "host":
+                redirect_streams(args[-1])
 
     if arch != "host":
         fakes.append(runtime.make_fake_stream(use_tvm_ffi_env_stream=True))
@@ -134,12 +135,16 @@ def export(
 
     compiler = compiler_with(options, {**(own or {}), **_fixed_options(arch, path.parent)})
     code, launches = dsl.compile_object(compiler, launch, fakes, symbol)
-    if any(not conditions.names(limit) for limit in limits):
+    if any(not conditions.names(limit) for limit in found.limits):
         raise Refusal(
             f"a tensor has more than {INT32_MAX} elements, and the kernel computes its offsets "
             "in 32 bits. Use Int64 for them."
         )
-    path.with_name("limits.json").write_text(json.dumps(limits))
+    # See `Signature.limited`.
+    is_new = is_inferred or found.args != signature.args
+    path.with_name("limits.json").write_text(
+        json.dumps(found.to_json() if is_new else found.limits)
+    )
     path.write_bytes(code)
     return launches
 
@@ -156,45 +161,3 @@ def _fixed_options(arch: str, folder: Path) -> dict[str, str]:
         if (folder / "keep").exists():
             options |= {"--keep-ptx": "", "--keep-cubin": ""}
     return options
-
-
-def _fakes(signature: Signature, arch: str, long: Collection[Place] = ()) -> list[Any]:
-    """Arguments to compile with. Sizes and strides in `long` are dynamic 64-bit integers."""
-    divisors = conditions.divisibility(signature.require)
-    sizes = {
-        name: (cute.sym_int64 if signature.wide or name in long else cute.sym_int32)(
-            divisibility=divisors.get(name, 1)
-        )
-        for name in signature.dimensions
-    }
-    return [
-        dsl_type(arg.dtype)(0) if isinstance(arg, Scalar) else _fake_tensor(arg, sizes, arch, long)
-        for arg in signature.args
-    ]
-
-
-def _fake_tensor(tensor: Tensor, sizes: dict[str, Any], arch: str, long: Collection[Place]) -> Any:
-    dtype = dsl_type(tensor.dtype)
-    shape = tuple(sizes[size] if isinstance(size, str) else size for size in tensor.shape)
-    if tensor.order is None:
-        strides = [*(cute.sym_int64() for _ in shape[1:]), 1]
-    else:
-        dense = runtime.make_fake_compact_tensor(dtype, shape, stride_order=tensor.order).stride
-        strides = [
-            cute.sym_int64(divisibility=stride)
-            if (tensor.name, axis) in long and isinstance(stride, int) and stride > 1
-            else stride
-            for axis, stride in enumerate(dense)
-        ]
-    space = cutlass.AddressSpace.generic if arch == "host" else cutlass.AddressSpace.gmem
-    return runtime.make_fake_tensor(
-        dtype, shape, tuple(strides), memspace=space, assumed_align=tensor.align
-    )
-
-
-def _long_places(variant: Variant) -> set[Place]:
-    """Return what `offsets: int64` widens: every dynamic dimension, and its stride."""
-    tensors = variant.signature.tensors if variant.long_offsets else ()
-    sizes = ((tensor.name, *size) for tensor in tensors for size in enumerate(tensor.shape))
-    dynamic = [(name, axis, size) for name, axis, size in sizes if isinstance(size, str)]
-    return {place for name, axis, size in dynamic for place in (size, (name, axis))}

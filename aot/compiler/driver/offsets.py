@@ -8,10 +8,11 @@ limits come from what the trace really does.
 import functools
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 from aot.compiler.driver import dsl
+from aot.model import conditions
 from aot.model.conditions import Term
 from aot.model.spec import INT32_MAX, Signature, Tensor
 
@@ -37,17 +38,36 @@ class _Operation(NamedTuple):
     result_types: str
 
 
-def find_limits(signature: Signature, fakes: Sequence[Any]) -> list[Term]:
-    """Conditions on a call's sizes, for the module that has just been traced with `fakes`."""
-    pairs = zip(signature.args, fakes, strict=False)
-    tensors = [(arg, fake) for arg, fake in pairs if isinstance(arg, Tensor) and arg.shape[1:]]
-    if not tensors:
-        return []
-    trace, limits = _Trace(), []
+def find_limits(signature: Signature, fakes: Sequence[Any], is_long: bool = False) -> list[Term]:
+    """Conditions on a call's sizes, for the module that has just been traced with `fakes`.
+
+    `is_long` is `offsets: int64`, which vouches for the offsets that a kernel adds to a pointer.
+    """
+    pairs = [
+        (a, fake) for a, fake in zip(signature.args, fakes, strict=False) if isinstance(a, Tensor)
+    ]
+    limits = [
+        one for arg, _ in pairs if arg.pointer and not is_long for one in _pointer_limits(arg)
+    ]
+    tensors = [(t, fake) for t, fake in pairs if (t.shape[1:] or t.strides) and not t.pointer]
+    trace = _Trace() if tensors else None
     for tensor, fake in tensors:
+        assert trace is not None
         if trace.counts_elements:
             limits.append(_at_most(tensor.shape, INT32_MAX))
         if tensor.order is None:
+            # A dynamic stride has 64 bits, so only the fixed ones can overflow.
+            narrow = [
+                axis
+                for axis, (rule, _) in enumerate(tensor.stride_rules)
+                if isinstance(rule, int)
+                and (
+                    (isinstance(fake.stride[axis], int) and trace.indexes_layout)
+                    or any(rule > 1 and factor % rule == 0 for factor in trace.factors)
+                )
+            ]
+            if any(tensor.stride_rules[axis][0] not in (0, 1) for axis in narrow):
+                limits.append(_spans_at_most(tensor, narrow))
             continue
         inside_out = sorted(range(len(tensor.shape)), key=tensor.order.__getitem__)
         sizes = [tensor.shape[axis] for axis in inside_out]
@@ -59,6 +79,25 @@ def find_limits(signature: Signature, fakes: Sequence[Any]) -> list[Term]:
         if stride > 1 and (by_hand or (is_static and trace.indexes_layout)):
             limits.append(_at_most(sizes[at::-1], INT32_MAX + 1))
     return [limit for limit in dict.fromkeys(limits) if limit is not None]
+
+
+def _pointer_limits(tensor: Tensor) -> "list[Term | None]":
+    """The kernel makes its own layout for a pointer, so the trace cannot be tied to its tensor."""
+    if tensor.order is not None:
+        is_vector = len(tensor.shape) == 1 and isinstance(tensor.shape[0], str)
+        return [] if is_vector else [_at_most(tensor.shape, INT32_MAX)]
+    signs: list[Term | None] = [(">=", rule, 0) for rule in tensor.strides if isinstance(rule, str)]
+    return [*signs, _spans_at_most(tensor, range(len(tensor.shape)))]
+
+
+def _spans_at_most(tensor: Tensor, axes: Iterable[int]) -> "Term | None":
+    """Return the condition that the last element along `axes` has an offset that fits 32 bits."""
+    steps: list[Term] = [
+        ("*", ("-", tensor.shape[axis], 1), tensor.stride_rules[axis][0]) for axis in axes
+    ]
+    offset = functools.reduce(lambda left, right: ("+", left, right), steps)
+    limit = conditions.substitute(("<=", offset, INT32_MAX), {})
+    return None if limit == 1 else limit
 
 
 def _at_most(sizes: Sequence[int | str], most: int) -> "Term | None":

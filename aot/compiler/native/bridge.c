@@ -18,11 +18,13 @@ typedef struct Object Object;
 PYTHON Object PyFloat_Type, PyLong_Type, PyBool_Type, _Py_NoneStruct, *PyExc_Exception;
 PYTHON Object *PyObject_Type(Object*), *PyDict_GetItem(Object*, Object*),
     *PyTuple_GetItem(Object*, ptrdiff_t), *PyTuple_New(ptrdiff_t), *PyErr_Occurred(void),
-    *PyObject_CallObject(Object*, Object*), *PyObject_CallFunction(Object*, const char*, ...),
-    *PyObject_CallFunctionObjArgs(Object*, ...), *PyCFunction_NewEx(void*, Object*, Object*);
+    *PyObject_Call(Object*, Object*, Object*), *PyDict_New(void),
+    *PyObject_CallFunction(Object*, const char*, ...), *PyObject_CallFunctionObjArgs(Object*, ...),
+    *PyCFunction_NewEx(void*, Object*, Object*);
 PYTHON void Py_IncRef(Object*), Py_DecRef(Object*), PyErr_Clear(void), PyEval_RestoreThread(void*);
 PYTHON void *PyEval_SaveThread(void), *PyLong_AsVoidPtr(Object*),
     *PyCapsule_GetPointer(Object*, const char*);
+PYTHON int PyDict_SetItem(Object*, Object*, Object*), PyUnicode_Compare(Object*, Object*);
 PYTHON int PyTuple_SetItem(Object*, ptrdiff_t, Object*), PyErr_ExceptionMatches(Object*);
 PYTHON double PyFloat_AsDouble(Object*);
 PYTHON long long PyLong_AsLongLongAndOverflow(Object*, int*);
@@ -164,6 +166,10 @@ static bool read_args(Call* call, Object* kinds, Object* const* values, ptrdiff_
       if (!read_number(values[i], type, &call->args[i])) return false;
       continue;
     }
+    if (values[i] == &_Py_NoneStruct) {
+      call->args[i] = (TVMFFIAny){.type_index = kTVMFFINone};
+      continue;
+    }
     if (type != last_type && !read_kind(PyDict_GetItem(kinds, last_type = type), &kind))
       return false;
     if (!read_other(call, i, values[i], &kind)) return false;
@@ -222,22 +228,33 @@ static Object* raise_error(Object* raiser) {
   return result;
 }
 
-static Object* hand_over(Object* loader, Object* const* values, ptrdiff_t count) {
+/* Arguments as Python passes them: `count` by position, and then one for each of `keywords`. */
+typedef struct {
+  Object* const* values;
+  ptrdiff_t count;
+  Object* keywords; /* a tuple of names, or NULL */
+} Given;
+
+static Object* hand_over(Object* loader, Given given) {
   if (PyErr_Occurred()) return NULL;
-  Object* tuple = PyTuple_New(count);
-  if (!tuple) return NULL;
-  for (ptrdiff_t i = 0; i < count; i++) {
-    Py_IncRef(values[i]);
-    PyTuple_SetItem(tuple, i, values[i]);
+  Object *tuple = PyTuple_New(given.count), *dict = PyDict_New(), *result = NULL;
+  bool failed = !tuple || !dict;
+  for (ptrdiff_t i = 0; !failed && i < given.count; i++) {
+    Py_IncRef(given.values[i]);
+    PyTuple_SetItem(tuple, i, given.values[i]);
   }
-  Object* result = PyObject_CallObject(loader, tuple);
-  Py_DecRef(tuple);
+  for (ptrdiff_t i = 0; !failed && given.keywords && i < PyTuple_Size(given.keywords); i++)
+    failed =
+        PyDict_SetItem(dict, PyTuple_GetItem(given.keywords, i), given.values[given.count + i]);
+  if (!failed) result = PyObject_Call(loader, tuple, dict);
+  Py_DecRef(tuple), Py_DecRef(dict);
   return result;
 }
 
-enum { CHAIN, KINDS, LOADER, RAISER }; /* the items of `self` */
+enum { CHAIN, KINDS, LOADER, RAISER, NAMES }; /* the items of `self` */
 
-static Object* launch(Object* self, Object* const* values, ptrdiff_t count) {
+/* Launch with `values`, which are `given` in the manifest's order. */
+static inline Object* serve(Object* self, Object* const* values, ptrdiff_t count, Given given) {
   Call call;
   call.owned_count = 0, call.api = NULL, call.find_stream = NULL, call.device = (DLDevice){0};
   Ending ending = DECLINED;
@@ -248,10 +265,16 @@ static Object* launch(Object* self, Object* const* values, ptrdiff_t count) {
     PyErr_Clear();
   while (call.owned_count) Py_DecRef(call.owned[--call.owned_count]);
   if (ending == FAILED) return raise_error(PyTuple_GetItem(self, RAISER));
-  if (ending == DECLINED) return hand_over(PyTuple_GetItem(self, LOADER), values, count);
+  if (ending == DECLINED) return hand_over(PyTuple_GetItem(self, LOADER), given);
   Py_IncRef(&_Py_NoneStruct);
   return &_Py_NoneStruct;
 }
+
+static Object* launch(Object* self, Object* const* values, ptrdiff_t count) {
+  return serve(self, values, count, (Given){values, count, NULL});
+}
+
+#include "keywords.h"
 
 /* ---- Exports, for ctypes. The number changes whenever their meaning does. ---- */
 
@@ -261,13 +284,25 @@ VISIBLE TVMFFIObjectHandle aot_bridge1_end(void) {
   return function;
 }
 
+typedef struct {
+  const char* name;
+  void* function;
+  int flags;
+  const char* doc;
+} Method;
+
+enum { METH_KEYWORDS = 0x2, METH_FASTCALL = 0x80 };
+
+/* Loaders up to 0.3.0 call this, with no NAMES. */
 VISIBLE Object* aot_bridge1_wrap(Object* self) {
-  enum { METH_FASTCALL = 0x80 };
-  static struct {
-    const char* name;
-    void* function;
-    int flags;
-    const char* doc;
-  } method = {"launch", launch, METH_FASTCALL, NULL};
+  static Method method = {"launch", launch, METH_FASTCALL, NULL};
   return PyCFunction_NewEx(&method, self, NULL);
+}
+
+VISIBLE Object* aot_bridge2_wrap(Object* self, bool has_optional) {
+  static Method methods[] = {
+      {"launch", launch_with_any_keywords, METH_FASTCALL | METH_KEYWORDS, NULL},
+      {"launch", launch_by_name, METH_FASTCALL | METH_KEYWORDS, NULL},
+  };
+  return PyCFunction_NewEx(&methods[has_optional], self, NULL);
 }

@@ -16,6 +16,7 @@
 #include <tvm/ffi/extra/c_env_api.h>
 
 #define UNUSED __attribute__((unused))
+#define INLINE __attribute__((always_inline)) static inline
 #define EXPORT(name)                                           \
   __attribute__((visibility("default"))) int __tvm_ffi_##name( \
       UNUSED void* self, UNUSED const TVMFFIAny* args, UNUSED int32_t count, TVMFFIAny* result)
@@ -106,6 +107,12 @@ static bool evaluate(int32_t index, const int64_t* sizes, int64_t* out) {
   }
 }
 
+static bool is_empty(const DLTensor* tensor) {
+  bool empty = false;
+  for (int32_t i = 0; i < tensor->ndim; i++) empty |= tensor->shape[i] == 0;
+  return empty;
+}
+
 static int64_t stride_of(const DLTensor* tensor, int32_t axis) {
   if (tensor->strides) return tensor->strides[axis];
   uint64_t stride = 1; /* DLPack's older way to say row-major */
@@ -143,7 +150,9 @@ static int64_t range_of(const TVMFFIAny* scalar) {
   return scalar->v_int64 < 0 ? -bits : bits;
 }
 
-static bool accepts_tensor(const Arg* arg, const DLTensor* tensor, int64_t* sizes,
+#include "strides.h"
+
+INLINE bool accepts_tensor(const Arg* arg, const DLTensor* tensor, int64_t* sizes,
                            Findings* found) {
   if (!tensor || tensor->ndim != arg->rank) return false;
   if (dtype_bits(tensor->dtype) != dtype_bits(arg->dtype)) return false;
@@ -168,17 +177,8 @@ static bool accepts_tensor(const Arg* arg, const DLTensor* tensor, int64_t* size
   uint64_t address = address_of(tensor);
   if (!tensor->data || address & (arg->align - 1)) return false;
   note(found, alignment_of(arg, address));
-  for (int32_t i = 0; arg->kind == STRIDED && i < arg->rank; i++) note(found, stride_of(tensor, i));
-  uint64_t expected = 1;
-  for (int32_t r = 0; r < (arg->kind == DENSE ? arg->rank : 1); r++) {
-    int32_t axis = dims[r].axis;
-    if (stride_of(tensor, axis) != (int64_t)expected) {
-      /* The stride of a dimension of one element addresses nothing, so frameworks vary it. */
-      if (tensor->shape[axis] != 1) return false;
-      found->unusual = true;
-    }
-    expected *= tensor->shape[axis];
-  }
+  if (!(arg->kind == DENSE ? is_dense(dims, tensor, found) : has_strides(dims, tensor, found)))
+    return false;
   found->unusual |=
       tensor->byte_offset || !tensor->strides || (int)tensor->device.device_type != DEVICE_TYPE;
   found->writes |= arg->out;
@@ -186,8 +186,17 @@ static bool accepts_tensor(const Arg* arg, const DLTensor* tensor, int64_t* size
   return true;
 }
 
-static bool accepts_scalar(const Arg* arg, const TVMFFIAny* value, Findings* found) {
+INLINE bool accepts_scalar(const Arg* arg, const TVMFFIAny* value, int64_t* sizes,
+                           Findings* found) {
   int32_t type = value->type_index;
+  if (arg->kind == ABSENT) {
+    found->unusual = true;
+    return type == kTVMFFINone;
+  }
+  if (arg->name >= 0) {
+    if (is_large_integer(value)) return false;
+    note(found, sizes[arg->name] = value->v_int64);
+  }
   note(found, range_of(value));
   if (is_large_integer(value)) {
     found->unusual = true;
@@ -204,15 +213,22 @@ static bool accepts_scalar(const Arg* arg, const TVMFFIAny* value, Findings* fou
 
 #include "overlap.h"
 
-static bool accepts(const Variant* variant, const TVMFFIAny* args, int32_t count, Findings* found) {
-  int64_t sizes[MAX_DIMENSIONS], holds;
-  *found = (Findings){0};
+/* Check each argument, and put the value of each name in `sizes`. */
+INLINE bool accepts_args(const Variant* variant, const TVMFFIAny* args, int32_t count,
+                         int64_t* sizes, Findings* found) {
+  *found = (Findings){.unusual = variant->derived_count};
   for (int32_t i = 0; i < count; i++) {
     const Arg* arg = arg_of(variant, i);
     if (!(arg->rank ? accepts_tensor(arg, tensor_of(&args[i]), sizes, found)
-                    : accepts_scalar(arg, &args[i], found)))
+                    : accepts_scalar(arg, &args[i], sizes, found)))
       return false;
   }
+  return !variant->names_strides || has_named_strides(variant, args, count, sizes);
+}
+
+static bool accepts(const Variant* variant, const TVMFFIAny* args, int32_t count, Findings* found) {
+  int64_t sizes[MAX_DIMENSIONS], holds;
+  if (!accepts_args(variant, args, count, sizes, found)) return false;
   if (variant->require >= 0 && !(evaluate(variant->require, sizes, &holds) && holds)) return false;
   return !found->guarded || !has_forbidden_overlap(variant, args, count);
 }
@@ -266,40 +282,7 @@ static int32_t choose(const Binding* binding, const TVMFFIAny* args, int32_t cou
 
 /* ---- Launching ---- */
 
-/* Launch with each argument restated in the form that the compiled code insists on. */
-__attribute__((noinline)) static int launch_restated(const Variant* variant, const TVMFFIAny* args,
-                                                     int32_t count, TVMFFIAny* result) {
-  TVMFFIAny restated[MAX_ARGS];
-  DLTensor tensors[MAX_ARGS];
-  int64_t strides[MAX_ARGS][MAX_RANK];
-  for (int32_t i = 0; i < count; i++) {
-    const Arg* arg = arg_of(variant, i);
-    restated[i] = args[i];
-    if (arg->kind == REAL) {
-      if (args[i].type_index == kTVMFFIInt) restated[i].v_float64 = (double)args[i].v_int64;
-      if (is_large_integer(&args[i])) restated[i].v_float64 = (double)args[i].v_uint64;
-      restated[i].type_index = kTVMFFIFloat;
-    } else if (!arg->rank) {
-      restated[i].type_index = arg->kind == BOOLEAN ? kTVMFFIBool : kTVMFFIInt;
-    } else {
-      const DLTensor* given = tensor_of(&args[i]);
-      DLTensor* tensor = &tensors[i];
-      *tensor = *given;
-      tensor->data = (void*)(address_of(given) & -(uintptr_t)arg->align);
-      tensor->byte_offset = 0;
-      tensor->device.device_type = (DLDeviceType)DEVICE_TYPE;
-      tensor->strides = strides[i];
-      uint64_t dense = 1;
-      for (int32_t r = 0; r < arg->rank; r++) {
-        int32_t axis = aot_dims[arg->dims + r].axis;
-        strides[i][axis] = arg->kind == STRIDED && r ? stride_of(given, axis) : (int64_t)dense;
-        dense *= given->shape[axis];
-      }
-      restated[i] = (TVMFFIAny){.type_index = kTVMFFIDLTensorPtr, .v_ptr = tensor};
-    }
-  }
-  return variant->launch(NULL, restated, count, result);
-}
+#include "restate.h"
 
 static int launch_with_empty_input(const Variant* variant, const TVMFFIAny* args, int32_t count,
                                    TVMFFIAny* result) {

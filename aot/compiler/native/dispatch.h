@@ -11,17 +11,22 @@ typedef struct {
   int16_t axis;  /* for the r-th Dim of a tensor: the axis with the r-th smallest stride */
   int16_t loop;  /* the kernel's loop that runs along it, for telling an in-place call */
   int64_t value; /* the size if FIXED, else the number of the name */
+  /* These three are only for a STRIDED tensor. */
+  int32_t fixes_stride;
+  int32_t stride_name; /* its number, or -1 */
+  int64_t stride;      /* the stride if that is fixed, else what it is a multiple of */
 } Dim;
 
 typedef struct {
-  enum { DENSE, STRIDED, INTEGER, BOOLEAN, REAL } kind;
+  enum { DENSE, STRIDED, INTEGER, BOOLEAN, REAL, ABSENT } kind;
   DLDataType dtype;
   int32_t rank, dims, align, out;
   int64_t min, max; /* of an integer's value, or of a dynamic dimension */
   enum { ANY_OVERLAP, IN_PLACE, NO_OVERLAP } overlap; /* how it may share an output's memory */
+  int32_t name; /* the number by which conditions name an integer, or -1 */
 } Arg;
 
-/* A node of a `require` condition. */
+/* A node of a condition, or of a derived value. */
 typedef struct {
   enum { NUMBER, NAME, AND, OR, ADD, SUB, MUL, DIV, MOD, EQ, NE, LT, LE, GT, GE } op;
   int32_t left, right;
@@ -32,7 +37,11 @@ typedef struct {
 typedef struct {
   int32_t args;    /* where its run of indexes into aot_args starts in aot_arg_lists */
   int32_t require; /* a term, or -1 */
-  int64_t group;   /* its choice of selectors */
+  int32_t derived, derived_count; /* a run of indexes into aot_terms, in aot_arg_lists */
+  /* Names are numbered with dimensions first, then integers, then strides. */
+  int32_t first_stride_name, name_count;
+  int32_t names_strides;
+  int64_t group; /* its choice of selectors */
   TVMFFISafeCallType launch;
 } Variant;
 

@@ -13,12 +13,6 @@ typedef struct {
   uint64_t first, last;
 } Span;
 
-static bool is_empty(const DLTensor* tensor) {
-  bool empty = false;
-  for (int32_t i = 0; i < tensor->ndim; i++) empty |= tensor->shape[i] == 0;
-  return empty;
-}
-
 static uint64_t element_size(const DLTensor* tensor) {
   return tensor->dtype.bits * tensor->dtype.lanes / 8;
 }

@@ -10,7 +10,8 @@ static void summarise(const Variant* variant, const TVMFFIAny* args, int32_t cou
     for (int32_t axis = 0; axis < arg->rank; axis++) *words++ = tensor->shape[axis];
     for (int32_t axis = 0; arg->kind == STRIDED && axis < arg->rank; axis++)
       *words++ = stride_of(tensor, axis);
-    *words++ = arg->rank ? alignment_of(arg, address_of(tensor)) : range_of(&args[i]);
+    if (arg->rank) *words++ = alignment_of(arg, address_of(tensor));
+    else *words++ = arg->name >= 0 ? args[i].v_int64 : range_of(&args[i]);
   }
 }
 
