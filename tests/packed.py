@@ -10,6 +10,7 @@ from projects import ROOT, run
 ISOLATE = """
 import os, sys
 sys.modules["cutlass"], os.environ["PATH"] = None, ""
+vars(os).pop("memfd_create", None)  # as in conda-forge's Python
 def refuse(event, args):
     assert event != "socket.connect", args
 sys.addaudithook(refuse)

@@ -15,6 +15,7 @@ from aot.runtime.locks import lock
 if TYPE_CHECKING:
     from aot.model.description import Description
 
+_MFD_CLOEXEC = 1
 _loaded: dict[str, "Native"] = {}
 
 
@@ -72,7 +73,11 @@ def _open(digest: str, data: bytes, path: str | None) -> ctypes.CDLL:
             pass  # the cache was just emptied, or is mounted noexec
     # The descriptor stays open. The dynamic linker knows libraries by their path, so it would
     # answer a reused number with the earlier library.
-    descriptor = os.memfd_create(f"aot-{digest[:12]}")
+    # A Python that was built against an old glibc, as conda-forge's is, lacks `os.memfd_create`.
+    create = ctypes.CDLL(None, use_errno=True).memfd_create
+    descriptor = create(f"aot-{digest[:12]}".encode(), _MFD_CLOEXEC)
+    if descriptor < 0:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
     with open(descriptor, "wb", closefd=False) as file:
         file.write(data)
     return ctypes.CDLL(f"/proc/self/fd/{'./' * (len(_loaded) % 1000 + 1)}{descriptor}")
