@@ -8,7 +8,7 @@ C_FILES := $(wildcard aot/compiler/native/* examples/cpp/*.cc)
 QUICK_TESTS := tests/manifest tests/runtime/test_calls.py tests/runtime/test_loading.py \
 	tests/compiler/test_dispatch.py tests/test_formats.py tests/test_imports.py
 
-.PHONY: setup demo fleet-demo check test test-versions test-lowest lint format bench gpu-store
+.PHONY: setup demo fleet-demo check test test-versions test-lowest test-deploy lint format bench gpu-store
 
 setup: .venv/ready
 
@@ -51,6 +51,10 @@ test-lowest: setup
 	$(BIN)/uv pip install --quiet --python $(LOWEST) --compile-bytecode \
 		--constraint $(LOWEST)/constraints.txt --editable '.[worker,dashboard,signing,dev]'
 	$(LOWEST)/bin/python -m pytest --numprocesses 3 --dist loadfile $(TESTS)
+
+# Runs the containers of deploy/ with no container engine. It needs root.
+test-deploy: setup
+	PYTHONPATH=tests:examples $(BIN)/python -m deployment
 
 lint: setup
 	$(BIN)/ruff check .

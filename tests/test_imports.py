@@ -66,6 +66,6 @@ def test_the_toolchains_fingerprint_covers_all_that_the_driver_imports():
 
 
 def test_only_its_own_adapter_imports_a_framework():
-    assert {"torch", "jax"} <= imported("torch.py", "jax.py")
-    others = imported(*everything_but("torch.py", "jax.py"), eagerly=True)
+    assert {"torch", "jax"} <= imported("torch", "jax.py")
+    others = imported(*everything_but("torch", "jax.py"), eagerly=True)
     assert not {"torch", "jax", "jax_tvm_ffi", "aot.torch", "aot.jax"} & others
