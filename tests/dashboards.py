@@ -2,15 +2,16 @@
 
 import json
 import signal
+import socket
 import time
 import urllib.error
 import urllib.request
 from contextlib import contextmanager
 
-from playwright.sync_api import sync_playwright
-from projects import wait_for
+from playwright.sync_api import expect, sync_playwright
+from projects import ROOT, wait_for
 from prometheus_client.parser import text_string_to_metric_families
-from services import Dashboard
+from services import Dashboard, Service, free_port
 from system_programs import need
 
 from aot.builder.record import write_record
@@ -23,6 +24,7 @@ FLAGS = [
     "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
 ]
 WIDE, NARROW = {"width": 1280, "height": 900}, {"width": 360, "height": 700}
+LOGIN = {"username": "operator", "password": "dummy-password"}
 
 
 class Board(Dashboard):
@@ -71,6 +73,31 @@ def serving(folder, *options, **env):
     assert (status, "Traceback" in board.log.read_text()) == (0, False), board.log.read_text()
 
 
+class Proxy(Service):
+    """nginx, with the shipped configuration, in front of a dashboard with `--prefix /aot`."""
+
+    def __init__(self, folder, board):
+        folder.mkdir()
+        self.port = free_port()
+        self.url = f"http://127.0.0.1:{self.port}/aot"
+        shipped = (ROOT / "deploy" / "monitoring" / "nginx.conf").read_text()
+        location = shipped.replace("http://127.0.0.1:8780", board.url.removesuffix("/aot"))
+        kinds = "client_body", "proxy", "fastcgi", "uwsgi", "scgi"
+        paths = "".join(f"{kind}_temp_path {folder};" for kind in kinds)
+        (folder / "aot.htpasswd").write_text("{username}:{{PLAIN}}{password}\n".format(**LOGIN))
+        (folder / "nginx.conf").write_text(
+            f"daemon off; master_process off; pid {folder}/pid; events {{}}\n"
+            f"http {{ access_log off; {paths}\n"
+            f"server {{ listen 127.0.0.1:{self.port};\n{location}}} }}"
+        )
+        command = [need("nginx"), "-e", "stderr", "-c", folder / "nginx.conf"]
+        super().__init__(folder / "log", command)
+
+    def start(self):
+        super().start()
+        self.wait_until(lambda: socket.create_connection(("127.0.0.1", self.port)).close() is None)
+
+
 @contextmanager
 def chromium():
     with sync_playwright() as playwright:
@@ -81,10 +108,35 @@ def chromium():
 
 def shown(page, selector):
     """The visible text of what `selector` finds, with single spaces."""
+    page.wait_for_load_state()
     return " ".join(" ".join(page.locator(selector).all_inner_texts()).split())
 
 
+def comes(page, selector, text):
+    """Wait until the open page shows `text` in the first match of `selector`."""
+    expect(page.locator(selector).first).to_contain_text(text, use_inner_text=True, timeout=120_000)
+
+
+def goes(page, selector):
+    expect(page.locator(selector)).to_have_count(0, timeout=120_000)
+
+
+def out_of_view(page):
+    """The texts of the cells, links and other parts that are hidden or beyond their card."""
+    return page.evaluate(
+        """() => [...document.querySelectorAll("main :is(td, a, .badge, .card, .notice)")]
+            .filter((one) => one.textContent.trim() && !one.closest("details, [hidden]"))
+            .filter((one) => {
+                const card = one.parentNode.closest(".card") ?? document.body;
+                const edge = Math.min(card.getBoundingClientRect().right, innerWidth);
+                return !one.checkVisibility() || one.getBoundingClientRect().right > edge;
+            })
+            .map((one) => one.textContent)"""
+    )
+
+
 def rows(page, selector):
+    page.wait_for_load_state()
     return [" ".join(row.split()) for row in page.locator(f"{selector} tbody tr").all_inner_texts()]
 
 

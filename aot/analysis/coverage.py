@@ -4,20 +4,15 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 
 from aot.analysis.choice import UNRECORDED_CAUSES, Chooser, chooser_for
-from aot.analysis.late_compiles import asked
+from aot.analysis.late_compiles import asked, recorded_keys
 from aot.analysis.manifest_editor import MISTAKE
-from aot.analysis.manifest_patch import ManifestPatches
-from aot.errors import NotFoundError, NoVariantError
+from aot.analysis.manifest_patch import ManifestPatches, Patch
+from aot.errors import NotFoundError
 from aot.metrics.calls import Call, spell_call
-from aot.metrics.compiles import AskedCompile
-from aot.metrics.reading import MetricsReader, Seen
+from aot.metrics.reading import AskedCompile, MetricsReader, Seen
 from aot.model.arch import chip_name
-from aot.model.description import LibraryVariant
 from aot.model.labels import Label
-from aot.model.matching import mismatches
-from aot.model.signature_sets import holds
-from aot.store import Store, releases, tags
-from aot.store.contents import read_catalog
+from aot.store import Store, tags
 
 
 @dataclass(frozen=True)
@@ -41,7 +36,8 @@ class Coverage:
     chips: list[str] = field(default_factory=list)
     gaps: list[Gap] = field(default_factory=list)
     mistakes: list[Gap] = field(default_factory=list)  # misses that no release could serve
-    lines: dict[str, str] = field(default_factory=dict)  # by kernel: YAML that closes its gaps
+    lines: dict[str, str] = field(default_factory=dict)  # by kernel: entries that close its gaps
+    patches: list[Patch] = field(default_factory=list)  # the same changes, as whole keys
     unchecked: list[str] = field(default_factory=list)  # why some launches could not be checked
     notes: list[str] = field(default_factory=list)
 
@@ -56,10 +52,11 @@ def cover(
     """Judge the calls of the last `seconds`. Raises NotFoundError if there are none to judge."""
     chooser = chooser_for(store, tags.resolve(store, ref))
     hits = reader.patterns("hits", seconds)
+    served = asked(reader, "served", seconds, kernels)
     unreadable = reader.malformed
     every = [*hits, *reader.patterns("misses", seconds)]
     seen = [one for one in every if not kernels or one.pattern.kernel in kernels]
-    compiles = [one for kind in ("served", "late") for one in asked(reader, kind, seconds, kernels)]
+    compiles = [*served, *asked(reader, "late", seconds, kernels)]
     heard = {one.pattern.kernel for one in seen} | {one.kernel for one in compiles}
     silent = sorted({*kernels} - heard)
     if silent or not heard:
@@ -98,8 +95,7 @@ def cover(
 
 
 def _compile_gaps(store: Store, release: str, compiles: Sequence[AskedCompile]) -> list[Gap]:
-    catalogs = (read_catalog(store, release, one) for one in releases.read_indexes(store, release))
-    held = {entry.key for catalog in catalogs if catalog for entry in catalog.entries}
+    held = recorded_keys(store, release)
     gaps: dict[str, Gap] = {}
     for one in (one for one in compiles if one.key not in held):
         is_late = bool(one.reason)
@@ -125,16 +121,8 @@ class _CoverageChecker:
         if "device" in pattern.fields:
             self._add(seen, "", [UNRECORDED_CAUSES["device"]], MISTAKE)
             return
-        try:
-            members = self._chooser.candidates(pattern)
-        except NoVariantError:
-            members = []
-        if "overlap" in pattern.fields:
-            # The addresses were not recorded, so only a variant that allows any overlap is sure.
-            members = [m for m in members if all(t.overlap == "any" for t in m.signature.tensors)]
-        unserved: Sequence[Call | None] = [call for call in calls if not _serves(members, call)]
-        if unserved or not members:
-            first, *rest = unserved or [None]
+        if unserved := self._chooser.unserved(pattern, calls):
+            first, *rest = unserved
             advice = self._patches.add(pattern, first)
             others = {self._patches.add(pattern, call) for call in rest}
             # One call that a manifest could serve is enough to make the pattern a gap.
@@ -145,7 +133,7 @@ class _CoverageChecker:
             return
         elif pattern.superset is None:
             self._sampled += bool(calls)
-        elif not any(holds(member.signature, pattern.superset) for member in members):
+        elif not self._chooser.accepts_superset(pattern):
             reason = "not all of these calls were recorded, and no one variant accepts them all"
             advice = "Build a variant that accepts as much, or check the callers yourself."
             self._add(seen, f"any of {pattern.superset}", [reason], advice)
@@ -166,19 +154,10 @@ class _CoverageChecker:
     def finish(self) -> Coverage:
         found = self._found
         found.calls = len(self._checked)
-        found.lines = self._patches.to_yaml()
+        found.lines, found.patches = self._patches.to_yaml(), self._patches.finish()
         if self._sampled:
             found.notes.append(
                 f"{self._sampled} kinds of miss had too many distinct calls to record, "
                 "and were judged by those that were."
             )
         return found
-
-
-def _serves(members: list[LibraryVariant], call: Call) -> bool:
-    for position, member in enumerate(members):
-        if not mismatches(member.signature, call):
-            # A pattern's calls tend to share a variant, so the next is tried on this one first.
-            members.insert(0, members.pop(position))
-            return True
-    return False

@@ -1,5 +1,7 @@
 """Suggest changes to manifests that serve missed calls and keep serving the old ones."""
 
+from dataclasses import dataclass
+
 from aot.analysis.choice import Chooser, ReleasedKernel
 from aot.analysis.manifest_editor import CAUTION, MISTAKE, ManifestEditor, NoPatchError
 from aot.analysis.patch_yaml import render_patch
@@ -11,12 +13,25 @@ from aot.model.labels import find_label, has_labels
 from aot.model.matching import find_nearest
 
 
+@dataclass(frozen=True)
+class Patch:
+    """All the changes to one manifest. Each top-level key of `text` replaces that whole key."""
+
+    kernel: str
+    manifest: str  # the file's name
+    release: str  # whose manifest it starts from
+    text: str
+    incomplete: bool  # some calls can be given a change only after this one is built
+    tag: str | None = None  # that names `release`
+
+
 class ManifestPatches:
     """One patch for each manifest of a release, which serves all the calls that were added."""
 
     def __init__(self, chooser: Chooser) -> None:
         self._chooser = chooser
         self._editors: dict[str, ManifestEditor] = {}
+        self._incomplete: set[str] = set()
 
     def add(self, pattern: Pattern, call: Call | None) -> str:
         """Extend a patch to serve `call` if possible, and return advice for this call alone."""
@@ -40,15 +55,23 @@ class ManifestPatches:
         try:
             combined.serve(pattern, call, nearest)
         except NoPatchError:
+            self._incomplete.add(name)
             return "Make the other changes first, and then ask again."
         self._editors[name] = combined
         steps, caution = "; ".join(dict.fromkeys(alone.steps)), f" {CAUTION}" * alone.caution
         return f"In {released.kernel.manifest}, {steps}.{caution}" if steps else ""
 
-    def to_yaml(self) -> dict[str, str]:
-        """Each kernel's patch. A release that has no manifest summaries gets advice only."""
+    def to_yaml(self, *, whole: bool = False) -> dict[str, str]:
+        """Each kernel's changes. A release that has no manifest summaries gets advice only."""
         editors = ((name, one) for name, one in self._editors.items() if one.released.summary)
-        return {name: text for name, editor in editors if (text := render_patch(editor))}
+        return {name: text for name, one in editors if (text := render_patch(one, whole=whole))}
+
+    def finish(self) -> list[Patch]:
+        kernels, release = self._chooser.kernels, self._chooser.release
+        return [
+            Patch(name, kernels[name].manifest, release, text, name in self._incomplete)
+            for name, text in self.to_yaml(whole=True).items()
+        ]
 
 
 def _find_nearest(released: ReleasedKernel, pattern: Pattern, call: Call) -> LibraryVariant:

@@ -1,11 +1,10 @@
 """The `aot cover` command."""
 
-import textwrap
 from argparse import Namespace
 from dataclasses import asdict
 
 from aot.cli.command import REF, Report, command, flag, option, plural
-from aot.cli.misses import SINCE, parse_window, printable, subject
+from aot.cli.misses import SINCE, parse_window, patch_lines, printable, subject
 from aot.store import open_store
 
 _SHOWN = 20
@@ -36,8 +35,8 @@ def cover(args: Namespace) -> Report:
             lines += [*(f"    {reason}" for reason in gap.differences), f"  {gap.advice}"]
         if gaps[_SHOWN:]:
             lines.append(f"and {len(gaps) - _SHOWN} more, which --json lists")
-    for kernel, text in found.lines.items():
-        lines += [f"lines for the manifest of {kernel}:", textwrap.indent(text, "    ")]
+    for patch in found.patches:
+        lines += patch_lines(patch)
     lines += [*found.notes, *found.unchecked]
     chips = f" on {', '.join(found.chips)}" * bool(found.chips)
     lines.append(

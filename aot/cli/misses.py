@@ -5,11 +5,15 @@ import textwrap
 from argparse import Namespace
 from collections.abc import Iterable, Mapping
 from dataclasses import asdict
+from typing import TYPE_CHECKING
 
 from aot.cli.command import Report, command, option, plural
-from aot.errors import UsageError
+from aot.errors import StoreError, UsageError
 from aot.model.labels import Label, spell_point
 from aot.store import open_store
+
+if TYPE_CHECKING:
+    from aot.analysis.manifest_patch import Patch
 
 SINCE = option("--since", default="7d", metavar="AGE", help="the period, such as 30m or 12h (7d)")
 
@@ -29,6 +33,17 @@ def subject(kernel: str, asked: Mapping[str, Label], chip: str | None, example: 
     return " ".join(filter(None, words))
 
 
+def patch_lines(patch: "Patch") -> list[str]:
+    start = f"{patch.manifest}, as in {patch.tag or patch.release[:12]}"
+    lines = [f"lines for the manifest of {patch.kernel}, which replace whole keys of {start}:"]
+    again = ["  Some calls need a further change, so build this and ask again."] * patch.incomplete
+    return [*lines, textwrap.indent(patch.text, "    "), *again]
+
+
+def _served_by(tags: list[str] | None) -> list[str]:
+    return [f"  served by {', '.join(tags)}"] if tags else []
+
+
 def printable(lines: Iterable[str]) -> str:
     """Escape control characters, because text from Redis could otherwise control the terminal."""
     text = "\n".join(lines)
@@ -44,6 +59,7 @@ def printable(lines: Iterable[str]) -> str:
 def misses(args: Namespace) -> Report:
     """Rank late compiles, and calls that found no variant, with what would serve them."""
     from aot.analysis import late_compiles
+    from aot.analysis.history import History
     from aot.analysis.ranking import rank
     from aot.metrics.connection import connect
     from aot.metrics.reading import MetricsReader
@@ -53,25 +69,34 @@ def misses(args: Namespace) -> Report:
         raise UsageError("--limit must be at least 1.")
     reader = MetricsReader(connect())
     store = open_store(args.store)
-    misses = rank(reader, store, seconds=seconds, kernel=args.kernel, limit=args.limit)
-    totals = reader.totals()
+    try:
+        history = History.read_recent(store, (one.ref for one in reader.deployments()))
+    except StoreError:
+        history = None  # Each miss then says why its release cannot be read.
+    ranking = rank(reader, store, history, seconds=seconds, kernel=args.kernel)
+    misses, totals = ranking.misses[: args.limit], reader.totals()
+    patches = [one for one in ranking.patches if any(m.kernel == one.kernel for m in misses)]
     lines = []
     for miss in misses:
         lines.append(f"{miss.count} x {subject(miss.kernel, miss.asked, miss.chip, miss.example)}")
         if miss.nearest is not None:
             lines.append(f"  nearest: {spell_point(miss.nearest) or 'the only variant'}")
         reasons = miss.differences or [f"it differs in {', '.join(miss.fields)}"]
-        lines += [*(f"    {reason}" for reason in reasons), f"  {miss.advice}"]
-        lines += [textwrap.indent(miss.lines, "    "), ""] if miss.lines else [""]
+        lines += [f"    {reason}" for reason in reasons]
+        lines += [*_served_by(miss.served_by), f"  {miss.advice}", ""]
+    for patch in patches:
+        lines += [*patch_lines(patch), ""]
     late = late_compiles.asked(reader, "late", seconds, [args.kernel] if args.kernel else [])
-    for one in late[: args.limit]:
+    judged = late_compiles.judge(reader, late, store, history)
+    for one in judged[: args.limit]:
         lines += [f"{one.count} x late compile of {one.kernel} ({one.key[:12]})", f"  {one.reason}"]
+        lines += _served_by(one.served_by)
     if args.record:
         record = late_compiles.write_record(reader, late, args.record)
         lines += [f"not recorded: {kernel}: {reason}" for kernel, reason in record.skipped]
         lines.append(f"{args.record} has {plural(len(record.compiles), 'late compile')} added.")
-    elif late:
-        lines.append(f"{plural(len(late), 'late compile')}. Add --record FILE, and build FILE.")
+    elif unbuilt := sum(not one.served_by for one in judged):
+        lines.append(f"{plural(unbuilt, 'late compile')}. Add --record FILE, and build FILE.")
     counts = totals.counts
     lines.append(
         f"{plural(len(misses), 'kind')} of miss shown for the last {args.since}. "
@@ -82,7 +107,8 @@ def misses(args: Namespace) -> Report:
             f"Records dropped by a bound: {totals.dropped}; malformed: {reader.malformed}."
         )
     data = {"misses": list(map(asdict, misses)), "totals": asdict(counts)}
-    data["late_compiles"] = list(map(asdict, late))
+    data["patches"] = list(map(asdict, patches))
+    data["late_compiles"] = list(map(asdict, judged))
     return Report(
         {**data, "dropped": totals.dropped, "malformed": reader.malformed}, printable(lines)
     )

@@ -2,6 +2,7 @@
 
 import json
 import re
+import time
 from collections.abc import Callable, Collection
 from dataclasses import fields
 from functools import partial
@@ -17,6 +18,8 @@ from aot.dashboard import charts, formatting, prometheus
 from aot.dashboard.backends import Backends, View
 from aot.dashboard.query import WINDOWS, Query
 from aot.dashboard.reports.builds import build, builds
+from aot.dashboard.reports.compare import compare
+from aot.dashboard.reports.jit import jit
 from aot.dashboard.reports.overview import misses, overview
 from aot.dashboard.reports.releases import release, releases
 from aot.errors import AotError, NotFoundError, StoreError, UsageError
@@ -30,7 +33,9 @@ _PAGES: dict[str, Report] = {
     "/builds/<name>": build,
     "/releases": releases,
     "/releases/<name>": release,
+    "/compare/<old>/<new>": compare,
     "/misses": misses,
+    "/jit": jit,
 }
 _HEADERS = {
     "Content-Security-Policy": (
@@ -99,7 +104,8 @@ def _run(backends: Backends, report: Report, names: dict[str, str]) -> dict[str,
 
 def _page(backends: Backends, report: Report, **names: str) -> Response:
     data = _run(backends, report, names)
-    return _html(f"{report.__name__}.html", 200, query=g.query, **data)
+    age = max(source.age for source in data["sources"].values())
+    return _html(f"{report.__name__}.html", 200, age, **data)
 
 
 def _api(backends: Backends, report: Report, **names: str) -> Response:
@@ -121,14 +127,17 @@ def _failure(error: Exception) -> Response:
     if request.path.startswith("/api/"):
         return _json({"error": text}, status)
     title = HTTP_STATUS_CODES[status].capitalize()
-    return _html(
-        "error.html", status, query=g.setdefault("query", Query()), title=title, failure=text
-    )
+    if isinstance(error, StoreError):
+        title = "The store cannot be read"
+    return _html("error.html", status, 0, title=title, failure=text)
 
 
-def _html(template: str, status: int, **values: Any) -> Response:
+def _html(template: str, status: int, age: float, **values: Any) -> Response:
+    """Render a page whose oldest data was read `age` seconds ago."""
+    query, read_at = g.setdefault("query", Query()), time.time() - age
+    text = render_template(template, query=query, age=age, read_at=read_at, **values)
     # A stored record can hold half of a surrogate pair, which UTF-8 cannot.
-    return Response(render_template(template, **values).encode(errors="replace"), status)
+    return Response(text.encode(errors="replace"), status)
 
 
 def _json(data: dict[str, Any], status: int) -> Response:

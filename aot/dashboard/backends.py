@@ -1,23 +1,29 @@
 """Connect to the store, the metrics Redis and the broker. If one is down, the rest still show."""
 
+import math
 import time
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from typing import TypeVar
 
-from aot.analysis.ranking import Miss
+from aot.analysis.history import History, read_move
+from aot.analysis.late_compiles import LateCompile, judge
+from aot.analysis.ranking import Ranking
 from aot.dashboard.build_totals import BuildCounters, BuildTotals
 from aot.dashboard.builds import Build, read_build
-from aot.dashboard.history import History, read_move
 from aot.dashboard.rankings import Rankings
 from aot.dashboard.release_cache import ReleaseCache
-from aot.dashboard.store_poller import StorePoller
+from aot.dashboard.store_poller import Status, StorePoller
 from aot.dashboard.workers import FleetStatus, read_fleet
-from aot.errors import AotError
+from aot.errors import AotError, StoreError
 from aot.fleet.broker import Broker
-from aot.metrics.connection import Address, Connection
+from aot.metrics.connection import Address, Connection, MetricsError
 from aot.metrics.reading import MetricsReader
+from aot.model.digests import is_digest
 from aot.store import Store
+from aot.store.base import Entry
 from aot.store.redaction import redact
 
 T = TypeVar("T")
@@ -33,6 +39,8 @@ class Health:
     problem: str | None = None
     skipped: int = 0  # damaged or malformed records
     loading: bool = False
+    listable: bool = True  # an HTTP store is not, so it has no builds and only some of its tags
+    age: float = 0.0  # the seconds since the oldest of its data in this answer was read
 
 
 class _CircuitBreaker:
@@ -61,16 +69,27 @@ class Backends:
         self.store, self.releases, self.counters = store, ReleaseCache(store), BuildCounters()
         self.rankings = Rankings()
         self.connection = Connection(Address.parse(metrics), _TIMEOUT_SECONDS) if metrics else None
-        self.broker = Broker(broker) if broker else None
-        if self.broker:
-            # A build can wait for its broker longer than a page or a scrape can.
-            limits = dict.fromkeys(("socket_timeout", "socket_connect_timeout"), _TIMEOUT_SECONDS)
-            self.broker.redis.connection_pool.connection_kwargs.update(limits)
+        self.broker = Broker(broker, timeout=_TIMEOUT_SECONDS) if broker else None
         self.metrics_breaker, self.broker_breaker = _CircuitBreaker(), _CircuitBreaker()
+        self._opened_tags = {"latest"}
         self.builds = StorePoller(
-            store, "builds/", read_build, self._totals, lambda build: build.state == "running"
+            store,
+            partial(store.scan, "builds/") if store.can_list else tuple,
+            read_build,
+            self._totals,
+            lambda build: build.state == "running",
         )
-        self.tags = StorePoller(store, "tags/", read_move, History)
+        scan = partial(store.scan, "tags/") if store.can_list else self._scan_opened_tags
+        self.tags = StorePoller(store, scan, read_move, History)
+
+    def _scan_opened_tags(self) -> list[Entry]:
+        """Stand in for a listing with the tags that processes have opened."""
+        if self.connection:
+            with suppress(MetricsError):
+                refs = (one.ref for one in MetricsReader(self.connection).deployments())
+                self._opened_tags = {ref for ref in refs if not is_digest(ref)} or {"latest"}
+        # With this time, each is read again at every poll.
+        return [Entry(f"tags/{name}/current", 0, math.inf) for name in self._opened_tags]
 
     def _totals(self, builds: Iterable[Build]) -> BuildTotals:
         totals = BuildTotals(builds)
@@ -83,20 +102,42 @@ class Backends:
 
 
 class View:
-    """One request's view of the backends. `health` says why an answer is None."""
+    """One request's view of the backends. What is not known is None, and `health` says why."""
 
     def __init__(self, backends: Backends) -> None:
-        self.backends, self.now = backends, time.time()
-        self.totals, builds = backends.builds.view()
-        self.history, tags = backends.tags.view()
-        problem = builds.problem or tags.problem
-        loading = not problem and any(one.unread or not one.listed for one in (builds, tags))
+        self.backends, self.now, listable = backends, time.time(), backends.store.can_list
+        (totals, builds), (history, tags) = backends.builds.view(), backends.tags.view()
+        # The newest builds are read first, so they are worth showing while the rest load.
+        has_builds = listable and not builds.problem and (builds.listed or builds.unread)
+        self.totals = totals if has_builds else None
+        self.history = None if tags.problem or tags.loading else history
+        self.damaged_builds = len(builds.damaged)
+        self.damaged_moves = sum(not key.endswith("/current") for key in tags.damaged)
+        self.damaged_tags = sorted(k.split("/")[1] for k in tags.damaged if k.endswith("/current"))
+        self._is_away = bool(builds.problem and tags.problem)
         self.health = {
-            "store": Health(True, problem, builds.damaged + tags.damaged, loading),
+            "store": _store_health(listable, builds, tags),
             "metrics": Health(backends.connection is not None),
             "broker": Health(backends.broker is not None),
         }
         self._reader = MetricsReader(backends.connection) if backends.connection else None
+
+    def store(self) -> Store:
+        """The store, for a page that has nothing to show without it. Raises `StoreError`."""
+        if self._is_away:
+            # The page would otherwise wait for the store's retries, only to say the same.
+            raise StoreError(str(self.health["store"].problem))
+        return self.backends.store
+
+    def tags_of(self, release: str, ref: str = "") -> list[str] | None:
+        """The tags that name a release, which the address gave as `ref`. None if not known."""
+        found, listable = (
+            self.history.names(release) if self.history else [],
+            self.backends.store.can_list,
+        )
+        if not listable and ref not in ("", release, *found):
+            found = [ref, *found]
+        return found if found or (self.history and listable and not self.damaged_tags) else None
 
     def metrics(self, request: Callable[[MetricsReader], T]) -> T | None:
         if (reader := self._reader) is None:
@@ -106,17 +147,35 @@ class View:
         health.skipped += reader.malformed - before
         return answer
 
-    def misses(self, seconds: int) -> list[Miss] | None:
-        # If the store is unreachable there are no suggestions, but the counts still show.
-        store, rankings = self.backends.store, self.backends.rankings
-        usable = None if self.health["store"].problem and store.can_list else store
-        ranking = self.metrics(lambda reader: rankings.get(reader.connection, usable, seconds))
-        if ranking is None:
+    def ranking(self, seconds: int) -> Ranking | None:
+        # Without the store there are no suggestions, but the counts still show.
+        store = self.backends.store if self.history else None
+        get = partial(self.backends.rankings.get, store=store, history=self.history)
+        if (found := self.metrics(lambda reader: get(reader, seconds))) is None:
             return None
-        self.health["metrics"].skipped += ranking.malformed
-        return ranking.misses
+        health = self.health["metrics"]
+        health.skipped, health.age = health.skipped + found.malformed, found.age
+        return found.ranking
+
+    def late_compiles(self, seconds: int) -> list[LateCompile] | None:
+        store, history = self.backends.store, self.history
+        return self.metrics(lambda r: judge(r, r.compiles("late", seconds), store, history))
 
     def fleet(self) -> FleetStatus | None:
         if (broker := self.backends.broker) is None:
             return None
-        return self.backends.broker_breaker.ask(lambda: read_fleet(broker), self.health["broker"])
+        builds = [one.id for one in self.totals.by_state["running"]] if self.totals else []
+        read = partial(read_fleet, broker, builds)
+        return self.backends.broker_breaker.ask(read, self.health["broker"])
+
+
+def _store_health(listable: bool, *parts: Status) -> Health:
+    problem = next((one.problem for one in parts if one.problem), None)
+    working = [one for one in parts if not one.problem]
+    return Health(
+        problem=problem,
+        skipped=sum(len(one.damaged) for one in working),
+        loading=not problem and any(one.loading for one in parts),
+        listable=listable,
+        age=round(max((one.age for one in working), default=0), 3),
+    )

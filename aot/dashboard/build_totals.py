@@ -48,6 +48,7 @@ class BuildTotals:
         self.by_state: dict[str, list[Build]] = {state: [] for state in STATES}
         for build in self.builds:
             self.by_state[build.state].append(build)
+        self._by_tag: dict[str, BuildTotals] = {}
         self._starts = [build.started for build in oldest_first]
         self._before = list(
             accumulate(map(BuildSums.of, oldest_first), BuildSums.plus, initial=BuildSums())
@@ -56,6 +57,11 @@ class BuildTotals:
     @property
     def total(self) -> BuildSums:
         return self._before[-1].minus(BuildSums())
+
+    def with_tag(self, tag: str) -> "BuildTotals":
+        found = self._by_tag.get(tag) or BuildTotals(one for one in self.builds if one.tag == tag)
+        # Only tags that have builds are kept, so that addresses cannot fill the memory.
+        return self._by_tag.setdefault(tag, found) if found.builds else found
 
     def sums(self, start: float, end: float) -> BuildSums:
         first, last = (bisect_left(self._starts, at) for at in (start, end))

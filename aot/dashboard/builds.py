@@ -12,7 +12,6 @@ from msgspec import Meta, convert
 from aot.errors import IntegrityError
 from aot.model.labels import spell_point
 from aot.store import Store
-from aot.store.base import Entry
 from aot.store.build_records import HEARTBEAT_SECONDS, read_record, record_key
 from aot.store.redaction import redact
 from aot.store.tags import check_tag
@@ -86,8 +85,8 @@ class BuildDetails:
     verification: VerifyCounts | None
 
 
-def read_build(store: Store, entry: Entry) -> Build | None:
-    details = read_details(store, entry.key)
+def read_build(store: Store, key: str) -> Build | None:
+    details = read_details(store, key)
     return details.build if details else None
 
 

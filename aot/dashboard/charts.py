@@ -3,10 +3,11 @@
 import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from itertools import groupby
+from itertools import accumulate, groupby
 from typing import NamedTuple
 
-from aot.dashboard.formatting import counted, duration, moment, percent
+from aot.dashboard.formatting import counted, duration, moment, number, percent
+from aot.dashboard.reports.jit import Requests
 from aot.dashboard.reports.overview import Fetches, Rate, Saving
 
 # A rate's axis starts at the highest of these that is below all its values.
@@ -20,6 +21,7 @@ class _Point(NamedTuple):
     start: float  # of a step; all steps have the same length
     value: float | None
     text: str
+    parts: Sequence[tuple[str, float]] = ()  # a bar's tones and amounts, from the bottom
 
 
 class Tick(NamedTuple):
@@ -32,6 +34,13 @@ class Mark(NamedTuple):
     y: float  # from the top
 
 
+class Bar(NamedTuple):
+    x: float
+    y: float
+    height: float
+    tone: str
+
+
 class Reading(NamedTuple):
     x: float
     when: str
@@ -41,6 +50,7 @@ class Reading(NamedTuple):
 @dataclass(frozen=True)
 class Chart:
     lines: list[list[Mark]]  # broken where there is no value
+    bars: list[Bar]  # drawn instead of the lines, if there are any
     readings: list[Reading]
     x_ticks: list[Tick]
     y_ticks: list[Tick]
@@ -58,12 +68,31 @@ def rates(steps: Sequence[Rate], hits: str) -> Chart:
 
 
 def savings(steps: Sequence[Saving]) -> Chart:
-    return _seconds(
-        _Point(s.start, s.seconds, f"{duration(s.seconds)} in {counted(s.builds, 'build')}")
-        if s.builds
-        else _Point(s.start, None, "")
-        for s in steps
-    )
+    def point(step: Saving) -> _Point:
+        text = f"{duration(step.seconds)} in {counted(step.builds, 'build')}"
+        return _stack(step.start, step.builds > 0, text, blue=step.seconds)
+
+    return _seconds(map(point, steps))
+
+
+def requests(steps: Sequence[Requests]) -> Chart:
+    def point(step: Requests) -> _Point:
+        direct, traced, compiles = step.direct_hits, step.traced_hits, step.compiles
+        text = f"{direct:,} direct, {traced:,} traced, {compiles:,} compiled"
+        return _stack(step.start, step.total > 0, text, blue=direct, teal=traced, amber=compiles)
+
+    # The top is even, so that the middle tick is a whole number too.
+    top = _round_up(max(2, *(step.total for step in steps)))
+    return _chart(list(map(point, steps)), [0, top / 2, top], number)
+
+
+def costs(steps: Sequence[Requests]) -> Chart:
+    def point(step: Requests) -> _Point:
+        saved, spent = step.saved_seconds, step.spent_seconds
+        text = f"{duration(saved)} saved, {duration(spent)} spent"
+        return _stack(step.start, step.total > 0, text, violet=saved, amber=spent or 0)
+
+    return _seconds(map(point, steps))
 
 
 def latencies(steps: Sequence[Fetches]) -> Chart:
@@ -77,9 +106,19 @@ def _seconds(steps: Iterable[_Point]) -> Chart:
     points = list(steps)
     most = max((point.value for point in points if point.value), default=1.0)
     unit = next(size for least, size in _UNITS if most >= least)
-    power = 10 ** math.floor(math.log10(most / unit))
-    top = unit * next(power * n for n in (1, 2, 4, 6, 8, 10) if power * n * unit >= most * 0.999)
+    top = unit * _round_up(most / unit)
     return _chart(points, [0, top / 2, top], duration)
+
+
+def _round_up(value: float) -> float:
+    power = 10.0 ** math.floor(math.log10(value))
+    return next(power * n for n in (1, 2, 4, 6, 8, 10) if power * n >= value * 0.999)
+
+
+def _stack(start: float, is_known: bool, text: str, **tones: float) -> _Point:
+    if not is_known:
+        return _Point(start, None, "")
+    return _Point(start, sum(tones.values()), text, list(tones.items()))
 
 
 def _chart(points: list[_Point], ticks: list[float], spell: Callable[[float], str]) -> Chart:
@@ -98,6 +137,13 @@ def _chart(points: list[_Point], ticks: list[float], spell: Callable[[float], st
     x_ticks = [Tick(round(100 * (at - times[0]) / span, 2), moment(at, pattern)) for at in marked]
     return Chart(
         lines=[[Mark(x, y(value or 0)) for x, value in run] for known, run in runs if known],
+        bars=[
+            Bar(x, y(top), round(y(0) - y(amount), 2), tone)
+            for x, point in zip(xs, points, strict=True)
+            for (tone, amount), top in zip(
+                point.parts, accumulate(a for _, a in point.parts), strict=True
+            )
+        ],
         readings=[
             Reading(x, moment(point.start, "%b %-d, %H:%M"), point.text)
             for x, point in zip(xs, points, strict=True)

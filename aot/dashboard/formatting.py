@@ -39,6 +39,8 @@ def duration(seconds: float | None) -> str:
 
 
 def size(count: int) -> str:
+    if count < 1024:
+        return f"{count} B"
     return f"{count / 2**20:.1f} MiB" if count >= 2**20 else f"{count / 1024:.0f} KiB"
 
 

@@ -1,5 +1,6 @@
 """Export Prometheus metrics. Metrics from an unreachable store or Redis are left out."""
 
+import collections
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from itertools import accumulate
@@ -17,6 +18,7 @@ from aot.metrics.reading import MetricsReader
 from aot.metrics.report import LATENCY_BOUNDS, RETENTION
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
+_MOST_REASONS, _LONGEST_REASON = 100, 200
 
 
 @dataclass
@@ -24,7 +26,7 @@ class _Collector(Collector):
     view: View
 
     def collect(self) -> Iterator[Metric]:
-        for part in (_builds, _serving, _fleet, _health):
+        for part in (_builds, _serving, _drop_in, _fleet, _health):
             yield from part(self.view)
 
 
@@ -53,7 +55,7 @@ def _builds(view: View) -> Iterator[Metric]:
     yield Counter("aot_compile_seconds", f"Compile time {since}", counters.sums.compile_seconds)
     yield Counter("aot_compile_saved_seconds", f"Time saved {since}", counters.sums.saved_seconds)
 
-    if view.health["store"].problem or view.health["store"].loading:
+    if view.totals is None or view.health["store"].loading:
         return
     # These are gauges, because they fall when gc removes old records.
     total, stored = view.totals.total, "in the store's build records."
@@ -66,7 +68,7 @@ def _builds(view: View) -> Iterator[Metric]:
 def _serving(view: View) -> Iterator[Metric]:
     totals, kernels = view.metrics(MetricsReader.totals), view.metrics(MetricsReader.kernels)
     releases = running(view)
-    missed = view.misses(RETENTION)
+    missed = view.ranking(RETENTION)
     if totals is None or kernels is None or releases is None or missed is None:
         return
     counts = totals.counts
@@ -75,7 +77,7 @@ def _serving(view: View) -> Iterator[Metric]:
     yield Counter("aot_disk_cache_hits", "Libraries loaded from a disk cache.", counts.cache_hits)
     yield Counter("aot_downloads", "Libraries fetched from the store.", counts.downloads)
     yield Counter("aot_dropped_records", "Records dropped at a size limit.", totals.dropped)
-    yield Gauge("aot_miss_kinds", "Distinct kinds of miss in the last 30 days.", len(missed))
+    yield Gauge("aot_miss_kinds", "Distinct kinds of miss in the last 30 days.", len(missed.misses))
     bounds = [*map(str, LATENCY_BOUNDS), "+Inf"]
     buckets = list(zip(bounds, accumulate(totals.latency.counts), strict=True))
     text = "How long a library took to fetch."
@@ -85,11 +87,40 @@ def _serving(view: View) -> Iterator[Metric]:
         yield _by(Counter, f"aot_kernel_{what}", f"Each kernel's {what}.", "kernel", values)
     processes = {one.release[:12]: one.processes for one in releases}
     yield _by(Gauge, "aot_processes", "Processes that have a release open.", "release", processes)
+    if view.history:
+        text = "Processes that serve a release which was rolled back."
+        yield Gauge("aot_rolled_back_processes", text, sum(one.rolled_back for one in releases))
+
+
+def _drop_in(view: View) -> Iterator[Metric]:
+    totals, costs = view.metrics(MetricsReader.totals), view.metrics(MetricsReader.costs)
+    late = view.late_compiles(RETENTION)
+    if totals is None or costs is None or late is None:
+        return
     outcomes = dict(vars(totals.drop_in))
     saved, mismatches = outcomes.pop("milliseconds_saved") / 1000, outcomes.pop("mismatches")
     yield _by(Counter, "aot_jit_requests", "Compiles that programs asked for.", "outcome", outcomes)
     yield Counter("aot_jit_mismatches", "Direct entries that a trace contradicted.", mismatches)
     yield Counter("aot_jit_saved_seconds", "Time that the drop-in cache saved.", saved)
+    spent = totals.milliseconds_spent / 1000
+    yield Counter("aot_jit_spent_seconds", "Time that programs spent compiling.", spent)
+    for name, field, unit, text in (
+        ("compiles", "compiles", 1, "Each kernel's compiles."),
+        ("spent_seconds", "milliseconds_spent", 1000, "Time spent compiling each kernel."),
+        ("saved_seconds", "milliseconds_saved", 1000, "Time saved on each kernel."),
+    ):
+        values = {kernel: getattr(one, field) / unit for kernel, one in costs.items()}
+        yield _by(Counter, f"aot_jit_kernel_{name}", text, "kernel", values)
+
+    yield Counter("aot_jit_late_compiles", "Compiles that a release lacked.", totals.late_compiles)
+    reasons = collections.Counter[tuple[str, str]]()
+    for one in (one for one in late if not one.fixed):
+        reasons[one.kernel, one.reason[:_LONGEST_REASON]] += one.count
+    text = "Late compiles of the last 30 days that are not yet served."
+    family = Gauge("aot_jit_open_late_compiles", text, labels=["kernel", "reason"])
+    for labels, count in reasons.most_common(_MOST_REASONS):
+        family.add_metric(labels, count)
+    yield family
 
 
 def _fleet(view: View) -> Iterator[Metric]:
@@ -102,6 +133,9 @@ def _fleet(view: View) -> Iterator[Metric]:
     jobs, listeners = {q.name: q.jobs for q in queues}, {q.name: q.workers for q in queues}
     yield _by(Gauge, "aot_queue_jobs", "Jobs waiting in a queue.", "queue", jobs)
     yield _by(Gauge, "aot_queue_workers", "Workers serving a queue.", "queue", listeners)
+    if view.totals:
+        builds = {one.build for one in fleet.waiting_builds}
+        yield Gauge("aot_waiting_builds", "Builds that wait for a worker to start.", len(builds))
 
 
 def _health(view: View) -> Iterator[Metric]:

@@ -52,6 +52,9 @@ class Query:
     page: int = 1
     tags_page: int = 1
     grid_page: int = 1
+    recorded_page: int = 1
+    inputs_page: int = 1
+    late_page: int = 1
     theme: str | None = None
     live: str | None = None
     state: str | None = None
@@ -67,7 +70,7 @@ class Query:
         for name, choices in _CHOICES.items():
             if given.get(name, choices[0]) not in choices:
                 raise UsageError(f"{name} is {given[name]!r}. Choose from: {', '.join(choices)}.")
-        for name in given.keys() & {"page", "tags_page", "grid_page"}:
+        for name in [name for name in given if name.endswith("page")]:
             if not re.fullmatch(r"[1-9][0-9]{0,8}", given[name]):
                 raise UsageError(f"{name} is {given[name]!r}. Give a number from 1.")
             given[name] = int(given[name])

@@ -1,13 +1,12 @@
 """Cache the ranking of misses. A long one is slow to compute, so a thread refreshes it."""
 
 import threading
-import time
 from contextlib import suppress
 from typing import NamedTuple
 
-from aot.analysis.ranking import Miss, rank
+from aot.analysis.history import History
+from aot.analysis.ranking import Ranking, rank
 from aot.errors import AotError
-from aot.metrics.connection import Connection
 from aot.metrics.reading import MetricsReader
 from aot.store import Store
 
@@ -15,22 +14,29 @@ _FEW = 50
 _RENEW_SECONDS, _OLDEST_SECONDS = 2.0, 30.0
 
 
-class Ranking(NamedTuple):
-    misses: list[Miss]
+class DatedRanking(NamedTuple):
+    ranking: Ranking
     malformed: int
-    made: float
+    made: float  # on Redis's clock
+    age: float = 0.0
 
 
 class Rankings:
     def __init__(self) -> None:
-        self._latest: dict[int, Ranking] = {}  # by the length of the window, in seconds
+        # By the length of the window in seconds, and by whether the store could be read.
+        self._latest: dict[tuple[int, bool], DatedRanking] = {}
         self._renewing = threading.Lock()
 
-    def get(self, connection: Connection, store: Store | None, seconds: int) -> Ranking:
-        def make() -> Ranking:
-            reader = MetricsReader(connection)
-            misses = rank(reader, store, seconds=seconds, limit=None)
-            self._latest[seconds] = made = Ranking(misses, reader.malformed, time.monotonic())
+    def get(
+        self, asker: MetricsReader, seconds: int, *, store: Store | None, history: History | None
+    ) -> DatedRanking:
+        """Raises `MetricsError` if Redis is away, even if there is a recent ranking."""
+        key, now = (seconds, store is not None), asker.now
+
+        def make() -> DatedRanking:
+            reader = MetricsReader(asker.connection)
+            ranking = rank(reader, store, history, seconds=seconds)
+            self._latest[key] = made = DatedRanking(ranking, reader.malformed, reader.now)
             return made
 
         def renew() -> None:
@@ -41,9 +47,9 @@ class Rankings:
             finally:
                 self._renewing.release()
 
-        known, now = self._latest.get(seconds), time.monotonic()
-        if known is None or len(known.misses) < _FEW or now > known.made + _OLDEST_SECONDS:
+        known = self._latest.get(key)
+        if not known or len(known.ranking.misses) < _FEW or abs(now - known.made) > _OLDEST_SECONDS:
             return make()
         if now > known.made + _RENEW_SECONDS and self._renewing.acquire(blocking=False):
             threading.Thread(target=renew, name="aot-ranking", daemon=True).start()
-        return known
+        return known._replace(age=round(max(0.0, now - known.made), 3))

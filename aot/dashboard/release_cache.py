@@ -10,6 +10,8 @@ from aot.store.base import Entry
 from aot.store.contents import Contents, Part
 
 _KEPT = 4
+# Results are found by listing, so an HTTP store cannot tell whether a variant was verified.
+_UNKNOWN = [Verdict("unknown")]
 
 
 @dataclass(frozen=True, slots=True)
@@ -61,7 +63,7 @@ class ReleaseCache:
                 spell_point(state.labels),
                 part.platform.name,
                 signature,
-                state.verdicts,
+                state.verdicts if self._store.can_list else _UNKNOWN,
             )
             for state, signature in zip(states, signatures, strict=True)
         ]

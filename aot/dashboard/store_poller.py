@@ -1,4 +1,4 @@
-"""Keep a parsed copy of one prefix of a store, refreshed by a thread so that pages stay fast."""
+"""Keep a parsed copy of a part of a store, refreshed by a thread so that pages stay fast."""
 
 import threading
 import time
@@ -26,32 +26,42 @@ _FRESH_WAIT_SECONDS = 0.5
 _FIRST_WAIT_SECONDS = 5.0
 # S3's times are whole seconds, so a listing may not show a change to an entry this new.
 _SETTLING_SECONDS = 5.0
+# A mounted folder can hang without ever failing.
+_SILENCE_SECONDS = 2.5 * _LONGEST_PAUSE_SECONDS
 
 
 @dataclass(frozen=True)
 class Status:
-    listed: float | None = None  # when the whole prefix was last read
+    listed: float | None = None  # when every entry was last known to be current
     unread: int = 0
-    damaged: int = 0
+    damaged: frozenset[str] = frozenset()  # keys
     problem: str | None = None
+
+    @property
+    def age(self) -> float:
+        return 0 if self.listed is None else time.time() - self.listed
+
+    @property
+    def loading(self) -> bool:
+        return not self.problem and (self.unread > 0 or self.listed is None)
 
 
 class StorePoller(Generic[Item, Summary]):
-    """Poll the entries under `prefix`, and keep a summary of them.
+    """Poll the entries that `scan` lists, and keep a summary of them.
 
-    `read` parses one entry, and raises an `AotError` if it is damaged. `summarise` is called with
+    `read` parses one key, and raises an `AotError` if it is damaged. `summarise` is called with
     all items whenever one changes. Items for which `is_changing` is true are read at every poll.
     """
 
     def __init__(
         self,
         store: Store,
-        prefix: str,
-        read: Callable[[Store, Entry], Item | None],
+        scan: Callable[[], Iterable[Entry]],
+        read: Callable[[Store, str], Item | None],
         summarise: Callable[[Iterable[Item]], Summary],
         is_changing: Callable[[Item], bool] = lambda item: False,
     ) -> None:
-        self._store, self._prefix = store, prefix
+        self._store, self._scan = store, scan
         self._read, self._summarise, self._is_changing = read, summarise, is_changing
         self._entries: dict[str, Entry] = {}
         self._items: dict[str, Item] = {}
@@ -61,7 +71,7 @@ class StorePoller(Generic[Item, Summary]):
         self._summary, self._status = summarise(()), Status()
         self._shown, self._closed = threading.Event(), False
         self._requests: SimpleQueue[threading.Event] = SimpleQueue()
-        threading.Thread(target=self._run, name=f"aot-poller-{prefix}", daemon=True).start()
+        threading.Thread(target=self._run, name="aot-poller", daemon=True).start()
 
     def view(self) -> tuple[Summary, Status]:
         if not self._shown.is_set():
@@ -72,6 +82,8 @@ class StorePoller(Generic[Item, Summary]):
             answered.wait(_FRESH_WAIT_SECONDS)
         # The status first: it is written last, so it never claims more than the summary has.
         status = self._status
+        if not (status.problem or status.unread) and status.age > _SILENCE_SECONDS:
+            status = replace(status, problem=f"it has not answered for {status.age:.0f} s.")
         return self._summary, status
 
     def close(self) -> None:
@@ -100,7 +112,7 @@ class StorePoller(Generic[Item, Summary]):
     def _synchronise(self) -> float:
         """Catch up with the store, and return the seconds that listing it took."""
         started = time.monotonic()
-        listed = {entry.key: entry for entry in self._store.scan(self._prefix)}
+        listed = {entry.key: entry for entry in self._scan()}
         seconds = time.monotonic() - started
         again = self._changing | self._unsettled
         stale = [e for key, e in listed.items() if key in again or self._entries.get(key) != e]
@@ -118,7 +130,7 @@ class StorePoller(Generic[Item, Summary]):
                 self._shown.set()
         if changed:
             self._summary = self._summarise(self._items.values())
-        self._status = Status(time.time(), 0, len(self._damaged))
+        self._status = Status(time.time(), 0, frozenset(self._damaged))
         return seconds
 
     def _update(self, entries: list[Entry]) -> bool:
@@ -126,7 +138,7 @@ class StorePoller(Generic[Item, Summary]):
 
         def read(entry: Entry) -> Item | AotError | None:
             try:
-                return self._read(self._store, entry)
+                return self._read(self._store, entry.key)
             except UnreachableError:
                 raise
             except AotError as error:
@@ -161,4 +173,4 @@ class StorePoller(Generic[Item, Summary]):
 
     def _publish(self, unread: int = 0) -> None:
         self._summary = self._summarise(self._items.values())
-        self._status = Status(self._status.listed, unread, len(self._damaged))
+        self._status = Status(self._status.listed, unread, frozenset(self._damaged))

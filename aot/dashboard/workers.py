@@ -1,9 +1,10 @@
 """Read the fleet's workers and queues from its broker."""
 
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from aot.fleet.broker import OUTAGE, Broker, queue_name
+from aot.fleet.broker import OUTAGE, Broker, describe_worker, queue_name
 
 _MAX_QUEUES = 100
 
@@ -24,14 +25,27 @@ class Queue:
 
 
 @dataclass(frozen=True)
+class WaitingBuild:
+    """A running build that has jobs in a queue which no worker listens to."""
+
+    build: str
+    queue: str
+    jobs: int
+    needs: str  # the kind of worker, in words
+
+
+@dataclass(frozen=True)
 class FleetStatus:
     workers: list[WorkerStatus]
     queues: list[Queue]
+    waiting_builds: list[WaitingBuild]
 
 
-def read_fleet(broker: Broker) -> FleetStatus:
+def read_fleet(broker: Broker, builds: Sequence[str]) -> FleetStatus:
+    """`builds` has the ids of the builds that are running."""
     try:
         compilers, measurers, jobs = broker.workers(), broker.measure_workers(), _waiting(broker)
+        unserved = broker.unserved(builds)
     except OUTAGE as error:
         raise broker.failure(error) from None
     workers = [WorkerStatus(one.name, one.slots, str(one.toolchain)) for one in compilers]
@@ -49,7 +63,12 @@ def read_fleet(broker: Broker) -> FleetStatus:
     # If there are too many queues, keep the busiest.
     names = sorted({*jobs, *listeners}, key=lambda name: (-jobs[name], name))[:_MAX_QUEUES]
     queues = [Queue(name, jobs[name], listeners[name]) for name in sorted(names)]
-    return FleetStatus(sorted(workers, key=lambda worker: worker.name), queues)
+    waiting = [
+        WaitingBuild(build, queue, count, describe_worker(queue))
+        for build, own in unserved.items()
+        for queue, count in own.items()
+    ]
+    return FleetStatus(sorted(workers, key=lambda worker: worker.name), queues, waiting)
 
 
 def _waiting(broker: Broker) -> Counter[str]:

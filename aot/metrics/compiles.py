@@ -9,17 +9,15 @@ Keys, after the project's prefix. KIND is `served` or `late`.
 """
 
 import functools
-from dataclasses import dataclass
+from collections.abc import Mapping
 
 from aot.errors import IntegrityError
 from aot.metrics.connection import Connection, connect
 from aot.metrics.report import RETENTION
-from aot.model.digests import is_digest
 from aot.model.record import Record, merge
 
 MOST_KEYS = {"served": 20_000, "late": 1000}
 _MOST_RECORD_BYTES = 1 << 20
-_FIELDS = "kernel", "count", "reason", "release"
 
 _SCRIPT = """
 local prefix, kind, key, limit, retention = ARGV[1], ARGV[2], ARGV[3], ARGV[4], ARGV[5]
@@ -39,16 +37,6 @@ for _, name in ipairs({keys, item .. key, prefix .. 'evicted', prefix .. 'totals
   redis.call('EXPIRE', name, retention)
 end
 """
-
-
-@dataclass(frozen=True)
-class AskedCompile:
-    key: str  # the release key
-    kernel: str
-    count: int  # how often it was asked for, which is usually once in a process
-    reason: str  # why the release lacked it. Empty if it was served
-    release: str | None  # the one that was asked last, if the process said
-    last_seen: float
 
 
 _connection = functools.cache(connect)
@@ -71,37 +59,18 @@ def report(
         script(args=[connection.prefix, kind, key, MOST_KEYS[kind], RETENTION, *fields])
 
 
-def read(connection: Connection, kind: str, since: float) -> list[AskedCompile]:
-    """The "served" or "late" compiles since a time on Redis's clock, the most frequent first."""
-    prefix = connection.prefix
-    with connection.asking() as redis:
-        seen = redis.zrangebyscore(f"{prefix}compiles:{kind}", since, "+inf", withscores=True)
-        pipeline = redis.pipeline(transaction=False)
-        for key, _ in seen:
-            pipeline.hmget(f"{prefix}compile:{kind}:{_text(key)}", *_FIELDS)
-        hashes = pipeline.execute()
-    found = []
-    for (key, last_seen), values in zip(seen, hashes, strict=True):
-        kernel, count, reason, release = map(_text, values)
-        if kernel and count.isdecimal() and last_seen < 2**37:
-            known = release if is_digest(release) else None
-            found.append(AskedCompile(_text(key), kernel, int(count), reason, known, last_seen))
-    return sorted(found, key=lambda one: (-one.count, one.kernel, one.key))
+def record_of(connection: Connection, late: Mapping[str, str]) -> Record:
+    """One record of these late compiles, which are kernels' names by their keys.
 
-
-def record_of(connection: Connection, late: list[AskedCompile]) -> Record:
-    """One record of these late compiles. It lists as skipped those that Redis has none for."""
+    It lists as skipped those that Redis has no record for.
+    """
     records = []
-    for one in late:
+    for key, kernel in late.items():
         with connection.asking() as redis:
-            data = redis.hget(f"{connection.prefix}compile:late:{one.key}", "record")
+            data = redis.hget(f"{connection.prefix}compile:late:{key}", "record")
         try:
-            records.append(Record.decode(data or b"", f"the record of {one.kernel}"))
+            records.append(Record.decode(data or b"", f"the record of {kernel}"))
         except IntegrityError:
             reason = "its record was too large for Redis, or is damaged. Record it with `aot run`"
-            records.append(Record(skipped=[[one.kernel, reason]]))
+            records.append(Record(skipped=[[kernel, reason]]))
     return merge(records)
-
-
-def _text(data: bytes | None) -> str:
-    return (data or b"").decode(errors="replace")

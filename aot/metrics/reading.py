@@ -27,6 +27,7 @@ from aot.model.labels import Label, spell_point
 T = TypeVar("T")
 
 _MAX_STEPS = 180
+_COMPILE_FIELDS = "kernel", "count", "reason", "release"
 
 
 @dataclass(frozen=True)
@@ -71,6 +72,18 @@ class Launched:
     arch: str
     labels: dict[str, Label]
     launches: int
+    last_seen: float
+
+
+@dataclass(frozen=True)
+class AskedCompile:
+    """A compile that programs asked a release for."""
+
+    key: str  # the release key
+    kernel: str
+    count: int  # how often it was asked for, which is usually once in a process
+    reason: str  # why the release lacked it. Empty if it was served
+    release: str | None  # the one that was asked last, if the process said
     last_seen: float
 
 
@@ -153,8 +166,7 @@ class MetricsReader:
 
     def patterns(self, kind: str, seconds: float = RETENTION) -> list[Seen]:
         """The "hits" or "misses" of the last `seconds`, the latest first."""
-        reply = self._ask([("ZREVRANGEBYSCORE", kind, "+inf", self.now - seconds, "WITHSCORES")])[0]
-        keys, times = [key.decode(errors="replace") for key in reply[::2]], reply[1::2]
+        keys, times = self._recent(kind, seconds)
         hashes = self._ask(("HGETALL", f"pattern:{key}") for key in keys)
 
         def parse(key: str, time: bytes, record: dict[bytes, bytes]) -> Seen:
@@ -178,6 +190,15 @@ class MetricsReader:
             found.append((calls, not seen.partial and 0 < len(calls) == len(parsed)))
         return found
 
+    def compiles(self, kind: str, seconds: float) -> list[AskedCompile]:
+        """The "served" or "late" compiles of the last `seconds`, the most frequent first."""
+        keys, times = self._recent(f"compiles:{kind}", seconds)
+        names = [f"compile:{kind}:{key}" for key in keys]
+        hashes = self._ask(("HMGET", name, *_COMPILE_FIELDS) for name in names)
+        records = zip(names, keys, times, hashes, strict=True)
+        found = [one for name, *item in records if (one := self._parse(name, _compile, *item))]
+        return sorted(found, key=lambda one: (-one.count, one.kernel, one.key))
+
     def evicted(self, kind: str) -> float:
         """When the most recent pattern that Redis evicted was last seen, or 0."""
         time = self._ask([("HGET", "evicted", kind)])[0]
@@ -188,6 +209,11 @@ class MetricsReader:
         records = self._ask([("ZREVRANGE", "deployments", 0, LIMITS.deployments - 1)])[0]
         parsed = ((record, self._parse(record, _deployment, record)) for record in records)
         return {digest(record)[:24]: deployment for record, deployment in parsed if deployment}
+
+    def _recent(self, key: str, seconds: float) -> tuple[list[str], list[bytes]]:
+        """The members of a sorted set that were seen in the last `seconds`, and their times."""
+        reply = self._ask([("ZREVRANGEBYSCORE", key, "+inf", self.now - seconds, "WITHSCORES")])[0]
+        return [member.decode(errors="replace") for member in reply[::2]], reply[1::2]
 
     def _steps(self, seconds: float) -> tuple[int, list[int]]:
         """The length of a step for this period, and the start of each."""
@@ -252,6 +278,14 @@ def _count(record: bytes) -> int:
 @lru_cache(maxsize=16384)
 def _call(record: bytes) -> Call:
     return call_from_json(json.loads(record))
+
+
+def _compile(key: str, time: bytes, values: list[bytes | None]) -> AskedCompile:
+    kernel, count, reason, release = ((one or b"").decode(errors="replace") for one in values)
+    if not (kernel and float(time) < 2**37):
+        raise ValueError("it has no kernel or no time")
+    known = release if is_digest(release) else None
+    return AskedCompile(key, kernel, natural(int(count)), reason, known, float(time))
 
 
 def _deployment(record: bytes) -> Deployment:

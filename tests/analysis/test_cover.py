@@ -1,6 +1,7 @@
 """`aot misses` and `aot cover`: from a recorded call to a release that serves it."""
 
 import json
+import shutil
 import time
 
 import pytest
@@ -19,16 +20,16 @@ from aot.metrics import flush, reporter
 from aot.metrics.calls import Pattern
 from aot.metrics.reading import MetricsReader
 from aot.metrics.report import Activity, ProcessReport, RedisLimits, write
+from aot.model import digests
 from aot.model.matching import TensorInfo
+from aot.model.release import encode_indexes
 from aot.runtime import cuda
-from aot.store import checksummed, open_store, tags
+from aot.store import checksummed, open_store, releases, tags
 
 
-def apply(path, lines):
-    """Paste suggested lines, as the manual says to."""
-    manifest = yaml.safe_load(path.read_text())
-    for key, value in yaml.safe_load(lines).items():
-        manifest[key] = {**manifest.get(key, {}), **value} if isinstance(value, dict) else value
+def apply(path, patch):
+    """Paste a patch, as the manual says to."""
+    manifest = yaml.safe_load(path.read_text()) | yaml.safe_load(patch["text"])
     path.write_text(yaml.safe_dump(manifest, sort_keys=False))
 
 
@@ -75,7 +76,7 @@ def test_the_loop_closes_from_a_miss_to_a_launch(project, url):
     refused = project.run("cover", "prod", "--json", AOT_METRICS_URL=url)
     assert refused.returncode == 1
 
-    apply(project.folder / "shift.yaml", json.loads(refused.stdout)["lines"]["shift"])
+    apply(project.folder / "shift.yaml", *json.loads(refused.stdout)["patches"])
     assert counts(project.build(jobs=1, tag="next")) == (4, 2)
     passed = project.run("cover", "next", AOT_METRICS_URL=url)
     assert passed.returncode == 0 and "distinct calls on host, 0 gaps" in passed.stdout
@@ -228,14 +229,18 @@ def test_the_suggested_lines_serve_the_miss_and_add_no_more(
     before = release(project, manifest)
     assert not hit or served(project, *hit)
     assert not served(project, *miss, **labels)
-    (ranked,) = command("misses")[1]["misses"]
+    (ranked,), (patch,) = map(command("misses")[1].get, ("misses", "patches"))
     status, found = command("cover")
     assert (status, found["lines"]) == (1, {"shift": ranked["lines"]})
     assert expected in ranked["lines"] and ranked["differences"] and ranked["advice"]
+    assert found["patches"] == [patch | {"tag": None}]
+    assert (patch["tag"], ranked["served_by"], ranked["fixed"]) == ("latest", [], False)
 
-    apply(project.folder / "shift.yaml", ranked["lines"])
+    apply(project.folder / "shift.yaml", patch)
     assert release(project).variants == before.variants + added
     assert command("cover")[0] == 0
+    (ranked,), patches = map(command("misses")[1].get, ("misses", "patches"))
+    assert (ranked["served_by"], ranked["fixed"], patches) == (["latest"], True, [])
     assert served(project, *miss, **labels) and (not hit or served(project, *hit))
 
 
@@ -252,9 +257,58 @@ def test_one_patch_serves_several_misses_and_keeps_the_other_keys(project, comma
     patch = yaml.safe_load(found["lines"]["shift"])
     assert list(patch) == ["matrix", "args", "require"]
     assert sorted(patch["matrix"]["x_dtype"]) == ["float16", "float32", "int32"]
-    apply(project.folder / "shift.yaml", found["lines"]["shift"])
+    apply(project.folder / "shift.yaml", *found["patches"])
     assert release(project).variants == 6
     assert all(served(project, *call, step=1) for call in calls)
+
+
+def test_a_miss_is_judged_and_patched_by_what_its_tags_name_now(project, command):
+    def misses():
+        found = command("misses")[1]
+        states = [(one["served_by"], one["lacking"], one["fixed"]) for one in found["misses"]]
+        return states, [(one["tag"], one["text"]) for one in found["patches"]]
+
+    def patch(sizes):
+        return f"matrix:\n  n: {sizes}\n  dtype: [float32]"
+
+    release(project, both("dtype: $dtype, shape: [$n]", "matrix: {n: [8], dtype: f32}"))
+    command("tag", "prod", "latest")
+    shift = project.open("prod")["shift"]
+    for size in (64, 64, 128):
+        with pytest.raises(aot.NoVariantError):
+            shift(tensor(size), tensor(size))
+    unserved = [], ["prod"], False
+    assert misses() == ([unserved] * 2, [("prod", patch([8, 64, 128]))])
+    assert command("misses", text=True)[1].count("matrix:") == 1
+
+    project.edit("shift.yaml", "n: [8]", "n: [8, 32, 64]")
+    release(project)
+    built = ["latest"], ["prod"], False
+    assert misses() == ([built, unserved], [("latest", patch([8, 32, 64, 128]))])
+    assert "run `aot tag prod latest`" in command("misses", text=True)[1]
+    command("tag", "prod", "latest")
+    assert misses()[0] == [unserved, (["prod", "latest"], [], True)]
+    command("rollback", "prod")
+    assert misses() == ([built, unserved], [("prod", patch([8, 64, 128]))])
+
+
+def test_a_call_must_be_within_the_limits_of_every_platform(project, command):
+    """The second platform's compiler has found a limit for 32-bit offsets, and the first none."""
+    store, indexes = open_store(project.store, create=True), []
+    for limits in ([], [["<=", "n", 100]]):
+        digest = release(project, both(FLAT), limits).release
+        indexes.append((digest, releases.read_index(store, digest)))
+        assert limits or served(project, tensor(200), tensor(200))
+        shutil.rmtree(project.store / "cache")
+    (_, first), (_, second) = indexes
+    data = encode_indexes([first, second._replace(platform=first.platform._replace(cuda=99))])
+    for digest, _ in indexes:
+        folders = (project.store / "releases" / name for name in (digest, digests.digest(data)))
+        shutil.copytree(*folders, dirs_exist_ok=True, ignore=shutil.ignore_patterns("index.json"))
+    store.put(releases.index_key(digests.digest(data)), data)
+    assert command("cover", indexes[0][0])[0] == 0
+    status, found = command("cover", digests.digest(data))
+    assert (status, found["lines"]) == (1, {"shift": "offsets: int64"})
 
 
 def test_an_architecture_that_the_build_left_out_is_not_dropped_or_added(
@@ -278,7 +332,7 @@ def test_a_miss_of_32_bit_offsets_is_patched_with_int64(project, command):
     (miss,) = command("misses")[1]["misses"]
     assert (miss["fields"], miss["mistake"]) == (["offsets"], False)
     assert miss["lines"] == "offsets: int64" and "`offsets: int64`" in miss["advice"]
-    apply(project.folder / "shift.yaml", miss["lines"])
+    apply(project.folder / "shift.yaml", *command("misses")[1]["patches"])
     release(project, limits=limits)
     assert command("cover")[0] == 0
 
@@ -331,7 +385,7 @@ def test_each_chip_that_was_seen_is_judged_with_no_gpu(project, command, monkeyp
     assert (status, found["chips"]) == (1, ["sm_86", "sm_90", "sm_100"])
     assert {gap["chip"] for gap in found["gaps"]} == {"sm_86", "sm_100"}
     assert found["lines"]["shift"] == "arch: [sm_80, sm_90a, sm_100a]\nexclude: []"
-    apply(project.folder / "shift.yaml", found["lines"]["shift"])
+    apply(project.folder / "shift.yaml", *found["patches"])
     release(project)
     assert command("cover")[0] == 0
 

@@ -1,5 +1,5 @@
 import pytest
-from dashboards import WIDE, chromium
+from dashboards import LOGIN, WIDE, chromium
 
 
 @pytest.fixture(scope="module")
@@ -12,7 +12,7 @@ def browser():
 @pytest.fixture
 def page(browser):
     """A tab that must log no error: a script's, a refused asset, or a breach of the policy."""
-    context = browser.new_context(viewport=WIDE)
+    context = browser.new_context(viewport=WIDE, http_credentials=LOGIN)
     context.set_default_timeout(120_000)
     tab, errors = context.new_page(), []
     tab.on("pageerror", errors.append)

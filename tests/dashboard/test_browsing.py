@@ -4,14 +4,14 @@ import shutil
 import signal
 
 import pytest
-from dashboards import NARROW, plant, rows, serving, shown
+from dashboards import NARROW, WIDE, comes, out_of_view, plant, rows, serving, shown
 from projects import ROOT, wait_for
 
 from aot.builder.result import VariantCompile
 from aot.store import open_store, tags
 
 FIRST_FORMAT = ROOT / "tests" / "formats" / "1"
-PAGES = ["/", "/builds", "/releases", "/misses"]
+PAGES = ["/", "/builds", "/releases", "/misses", "/jit"]
 
 
 @pytest.fixture(scope="module")
@@ -33,7 +33,8 @@ def board(tmp_path_factory):
 
 def test_an_empty_store_says_what_to_do_on_every_page(tmp_path, page):
     with serving(tmp_path, "--store", tmp_path) as empty:
-        hints = ["Run aot build", "Set AOT_BROKER", "aot build publishes", "Set AOT_METRICS_URL"]
+        hints = ["Run aot build", "Set AOT_BROKER", "aot build publishes"]
+        hints += ["Set AOT_METRICS_URL"] * 2
         for path, hint in zip(PAGES, hints, strict=True):
             page.goto(f"{empty.url}{path}?live=off")
             assert hint in shown(page, ".empty")
@@ -41,9 +42,9 @@ def test_an_empty_store_says_what_to_do_on_every_page(tmp_path, page):
 
         page.goto(empty.url)
         plant(open_store(tmp_path), "first")
-        wait_for(lambda: "100% 4 of 4" in shown(page, "#build-cache"))
+        comes(page, "#build-cache", "100% 4 of 4")
         empty.stop(signal.SIGTERM)
-        wait_for(lambda: "Not up to date" in page.inner_text("main"))
+        comes(page, "main", "Not up to date")
         page.close()
     assert all("ERR_CONNECTION" in error for error in page.errors)
     page.errors.clear()
@@ -63,7 +64,7 @@ def test_what_the_first_version_wrote_shows(board, page):
 def test_every_link_and_asset_stays_under_the_prefix(board, page):
     asked, links = [], set()
     page.on("request", lambda request: asked.append(request.url))
-    for path in ["", *PAGES, "/builds/big", "/releases/prod"]:
+    for path in ["", *PAGES, "/builds/big", "/releases/prod", "/compare/prod/t1"]:
         assert page.goto(board.url + path).ok
         links |= set(page.locator("a").evaluate_all("links => links.map(link => link.href)"))
     assert all(url.startswith(board.url) for url in [*asked, *links])
@@ -75,6 +76,7 @@ def test_every_link_and_asset_stays_under_the_prefix(board, page):
 
 def test_the_theme_follows_the_system_until_the_address_names_one(board, page):
     def is_dark():
+        page.wait_for_load_state()
         colour = page.evaluate("getComputedStyle(document.body).backgroundColor")
         return int(colour.removeprefix("rgb(").split(",")[0]) < 128
 
@@ -108,28 +110,45 @@ def test_long_lists_come_in_pages_whose_addresses_can_be_shared(board, page):
     assert (len(rows(page, "#current")), len(rows(page, "#moves"))) == (21, 25)
 
 
-def test_long_names_do_not_make_a_page_wider_than_a_phone(board, page):
-    long = "w" * 120
+@pytest.mark.parametrize("long", ["ci-" + "0123456789" * 4, "w" * 120])
+def test_long_names_push_nothing_out_of_view_and_a_phone_loses_no_column(board, page, long):
     compiles = [
         VariantCompile(long, "host", {long: n}, [long], 9, n and long, long) for n in (None, 1)
     ]
     plant(board.store, "long", "failed", compiles=compiles, tag=long)
     plant(board.store, "live", "running", tag=long)
-    page.set_viewport_size(NARROW)
+    tags.move(board.store, long, tags.current(board.store, "prod"))
     try:
         board.when("/builds", lambda answer: answer["builds"]["total"] == 49)
-        for path in ("/", f"/builds?tag={long}", "/builds/long"):
+        board.when("/releases", lambda answer: answer["tags"]["rows"][0]["tag"] == long)
+        paths = "/", "/builds", f"/builds?tag={long}", "/builds/long", "/releases"
+        for path in (*paths, f"/releases?tag={long}", "/releases/prod", "/compare/prod/prod"):
             page.goto(board.url + path)
             assert long in page.inner_text("main")
-            assert page.evaluate("document.documentElement.scrollWidth") == NARROW["width"], path
+            for size in (NARROW, WIDE):
+                page.set_viewport_size(size)
+                assert page.evaluate("document.documentElement.scrollWidth") == size["width"], path
+                assert out_of_view(page) == [], (path, size)
     finally:
         for name in ("long", "live"):
             board.store.delete(f"builds/{name}.json")
+        for entry in list(board.store.scan(f"tags/{long}/")):
+            board.store.delete(entry.key)
+
+
+def test_every_count_and_list_follows_the_tag_that_filters_the_builds(board, page):
+    page.goto(f"{board.url}/builds?tag=prod&window=30d")
+    assert shown(page, "#builds nav.switch") == "All 1 Succeeded 1"
+    assert page.locator("#failures").count() == 0
+    assert "No build with this tag is running" in shown(page, "#running")
+    page.get_by_role("link", name="Stop filtering by tag").click()
+    assert shown(page, "#builds nav.switch") == "All 47 Succeeded 42 Failed 5"
+    assert page.locator("#failures li").count() == 5
 
 
 def test_the_keyboard_reaches_a_build_and_an_update_does_not_take_its_place(board, page):
     def focused():
-        return page.evaluate("document.activeElement.href || ''")
+        return page.evaluate("document.querySelector('tbody a:focus')?.href ?? ''")
 
     page.goto(board.url)
     page.keyboard.press("Tab")
@@ -138,7 +157,8 @@ def test_the_keyboard_reaches_a_build_and_an_update_does_not_take_its_place(boar
     target = focused()
     plant(board.store, "newest")
     try:
-        wait_for(lambda: " 184 of " in shown(page, "#build-cache"))
+        comes(page, "#build-cache", " 184 of ")
+        assert page.locator("#next tbody tr").first.get_attribute("data-key") == "newest"
         assert focused() == target
         page.keyboard.press("Enter")
         page.wait_for_url(target)

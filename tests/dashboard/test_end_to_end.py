@@ -14,7 +14,7 @@ from collections import Counter
 import pytest
 import redis
 import yaml
-from dashboards import NARROW, WIDE, rows, serving, shown
+from dashboards import NARROW, WIDE, comes, out_of_view, rows, serving, shown
 from fleets import Fleet
 from projects import MANIFEST, ROOT, wait_for
 from services import Redis
@@ -23,6 +23,9 @@ from system_programs import need
 from aot.fleet.broker import Broker, MeasureWorker
 from aot.measure.devices import Device
 from aot.measure.results import Verdict, record_verdicts
+from aot.metrics import compiles
+from aot.metrics.connection import connect
+from aot.metrics.report import KernelCosts, ProcessReport, write
 from aot.store import checksummed, open_store, releases
 
 LABEL = "<img src=x onerror=alert(1)>"
@@ -115,6 +118,9 @@ def work(fleet):
     for cache, launches, misses in [("one", 5, 2), ("one", 7, 0), ("one", 11, 1)]:
         load(fleet, cache, launches, misses).communicate()
     fleet.clients.append(load(fleet, "two", 14, 0))
+    costs = {"Fill": KernelCosts(compiles=1, milliseconds_saved=1, milliseconds_spent=1)}
+    write(connect(fleet.metrics.url), ProcessReport("drop-in", 1, drop_in_kernels=costs))
+    compiles.report(fleet.metrics.url, "0" * 64, "Fill", LOG)
     fleet.board.when("/builds", lambda answer: answer["states"]["failed"] == 1)
     fleet.board.when("/releases", lambda answer: answer["history"]["total"] == 2)
 
@@ -217,7 +223,7 @@ def test_the_pages_show_exactly_what_happened(fleet, page):
     page.get_by_role("link", name="See what to build").click()
     assert "3 calls" in shown(page, "#misses li.card")
     assert "x.dtype is int32, and this variant needs float32" in shown(page, ".miss")
-    assert yaml.safe_load(page.inner_text(".miss pre"))["matrix"]["dtype"] == ["float32", "int32"]
+    assert yaml.safe_load(page.inner_text(".patch pre"))["matrix"]["dtype"] == ["float32", "int32"]
 
     page.get_by_role("link", name="Builds").click()
     counts = [re.search(r"\d / \d \d \d", row)[0] for row in rows(page, "#builds")]
@@ -226,9 +232,11 @@ def test_the_pages_show_exactly_what_happened(fleet, page):
     assert rows(page, "#reasons")[0] == "source kernels/constants.py changed 3"
 
     page.get_by_role("link", name="Releases").click()
-    assert rows(page, "#running") == [f"{fleet.release[:12]} prod prod host 1"]
+    assert (
+        shown(page, "#running li") == f"{fleet.release[:12]} prod 1 process Opened as prod, on host"
+    )
     assert len(rows(page, "#moves")) == 2
-    page.locator("#current").get_by_role("link", name=fleet.release[:12]).click()
+    page.locator("#current").get_by_role("link", name=fleet.release[:12], exact=True).click()
     assert rows(page, "#kernels") == ["shift 3 variants 37 launches, 2 unused"]
     page.get_by_role("link", name="Never launched").click()
     assert [re.search(r"note=(\w)", row)[1] for row in rows(page, "#variants")] == ["b", "a"]
@@ -236,7 +244,8 @@ def test_the_pages_show_exactly_what_happened(fleet, page):
 
 def paths(fleet):
     builds = [f"/builds/{fleet.builds[n]['id']}" for n in (0, 3)]
-    return ["/", "/builds", *builds, "/releases", "/releases/prod", "/misses"]
+    compared = f"/compare/{fleet.builds[0]['release']}/prod"
+    return ["/", "/builds", *builds, "/releases", "/releases/prod", compared, "/misses", "/jit"]
 
 
 def test_markup_in_a_label_or_a_log_is_text_and_no_page_is_wider_than_the_screen(fleet, page):
@@ -248,7 +257,8 @@ def test_markup_in_a_label_or_a_log_is_text_and_no_page_is_wider_than_the_screen
         for size in (NARROW, WIDE):
             page.set_viewport_size(size)
             assert page.evaluate("document.documentElement.scrollWidth") == size["width"], path
-    assert found == {LABEL: 6, LOG: 3}
+            assert out_of_view(page) == [], path
+    assert found == {LABEL: 6, LOG: 4}
 
 
 def test_no_answer_holds_a_credential(fleet):
@@ -345,7 +355,19 @@ def test_an_open_page_follows_a_build_and_a_killed_build_is_lost(fleet, page):
     page.goto(f"{fleet.board.url}/builds")
     assert "No build is running" in shown(page, "#running")
     client = fleet.submit()
-    wait_for(lambda: "0 cached 2 compiled 0 failed 1 to go" in shown(page, "#running"))
+    comes(page, "#running", "0 cached 2 compiled 0 failed 1 to go")
+    assert "waiting" not in shown(page, "#running")
+
+    # Instead of waiting for the dead worker's announcement to expire.
+    fleet.workers[-1].stop()
+    broker = Broker(fleet.redis.url)
+    broker.redis.delete(*broker.redis.keys("aot:*:worker:*"))
+    comes(page, "#running", "waiting for a worker")
+    assert "A build is waiting for a worker with toolchain" in fleet.board.text("/")
+    assert fleet.board.samples()["aot_waiting_builds"] == 1
+    page.get_by_role("link", name="Open the build").click()
+    assert "This build is waiting for a worker" in shown(page, "#attention")
+    page.go_back()
 
     client.kill()
     client.wait()
@@ -353,7 +375,7 @@ def test_an_open_page_follows_a_build_and_a_killed_build_is_lost(fleet, page):
     record = json.loads(store.get(key := f"builds/{build['id']}.json"))
     # Instead of waiting out its minute of silence.
     store.put(key, json.dumps({**record, "updated": record["updated"] - 58}).encode())
-    wait_for(lambda: " lost " in rows(page, "#builds")[0])
+    comes(page, "#builds tbody tr", "lost")
     assert "No build is running" in shown(page, "#running")
     assert fleet.board.api("/overview")["build_cache"]["misses"] == 6
     fleet.let_go()

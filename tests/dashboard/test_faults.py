@@ -6,9 +6,6 @@ import shutil
 import signal
 import sys
 import threading
-from contextlib import closing
-from functools import partial
-from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 from dashboards import plant, serving
@@ -16,6 +13,7 @@ from projects import ROOT, damage, run, wait_for
 from services import Redis
 
 from aot.builder.result import VariantCompile
+from aot.cli import main
 from aot.dashboard import store_poller
 from aot.dashboard.app import create_app
 from aot.dashboard.backends import Backends, View
@@ -25,7 +23,7 @@ from aot.metrics.connection import connect
 from aot.metrics.report import Activity, ProcessReport, write
 from aot.store import open_store
 
-PAGES = ["/", "/builds", "/releases", "/misses", "/metrics"]
+PAGES = ["/", "/builds", "/releases", "/misses", "/jit", "/metrics"]
 ODD_VALUES = [None, True, -1, 1e300, float("nan"), "", "\ud800", "a/b", [], [1], {}, {"a": []}]
 
 
@@ -37,7 +35,7 @@ def store(tmp_path):
 @pytest.fixture
 def client_of(monkeypatch):
     """The application in this process, polling fast, once it has read the store."""
-    monkeypatch.setattr(store_poller, "_POLL_SECONDS", 0.02)
+    monkeypatch.setattr(store_poller, "_POLL_SECONDS", 0.1)
     opened = []
 
     def make(store, broker=None, metrics=None):
@@ -83,9 +81,10 @@ def test_it_listens_on_loopback_only_reads_and_answers_only_to_its_own_names(sto
         ("--metrics-url=redis://:dummy/password@127.0.0.1", "not a Redis address"),
     ],
 )
-def test_a_bad_option_is_refused_with_advice(tmp_path, option, advice):
-    done = run([sys.executable, "-m", "aot", "dashboard", "--port=0", option], cwd=tmp_path)
-    assert (done.returncode, advice in done.stderr, "dummy" in done.stderr) == (2, True, False)
+def test_a_bad_option_is_refused_with_advice(tmp_path, capsys, option, advice):
+    status = main(["dashboard", "--port=0", f"--store={tmp_path}", option])
+    errors = capsys.readouterr().err
+    assert (status, advice in errors, "dummy" in errors) == (2, True, False)
 
 
 def test_a_bad_address_gets_a_status_and_advice_as_a_page_and_as_json(store, client_of):
@@ -100,6 +99,9 @@ def test_a_bad_address_gets_a_status_and_advice_as_a_page_and_as_json(store, cli
         ("/releases/prd", 404, "Did you mean"),
         ("/releases/a b", 400, "cannot be a tag"),
         (f"/releases/{'0' * 64}", 404, "no release"),
+        ("/compare/prod/prd", 404, "Did you mean"),
+        (f"/compare/{'0' * 64}/prod", 404, "no release"),
+        ("/jit?late_page=x", 400, "number from 1"),
         ("/nothing", 404, "no such page"),
     ]:
         page, api = client.get(path), client.get(f"/api{path}")
@@ -202,11 +204,10 @@ def test_a_record_that_may_not_be_read_is_skipped_unless_all_are(tmp_path, clien
 
     def state():
         answer = client.get("/api/builds").json
-        return answer["builds"]["total"], *map(
-            answer["sources"]["store"].get, ("skipped", "problem")
-        )
+        total, source = answer["builds"] and answer["builds"]["total"], answer["sources"]["store"]
+        return total, source["skipped"], source["problem"]
 
-    for expected in [(0, 0, "refused"), (1, 1, None), (2, 0, None)]:
+    for expected in [(None, 0, "refused"), (1, 1, None), (2, 0, None)]:
         wait_for(lambda expected=expected: state() == expected)
         refused.discard(min(refused, default=None))
 
@@ -290,12 +291,23 @@ def test_a_long_ranking_of_misses_comes_in_pages_and_keeps_up(store, tmp_path, c
         server.stop()
 
 
-def test_a_store_that_cannot_be_listed_still_shows_a_release_by_name(store, client_of):
-    handler = partial(SimpleHTTPRequestHandler, directory=store.url)
-    server = ThreadingHTTPServer(("127.0.0.1", 0), handler)
-    threading.Thread(target=server.serve_forever, args=(0.05,), daemon=True).start()
-    with closing(server.socket):
-        client = client_of(open_store(f"http://127.0.0.1:{server.server_port}"))
-        assert "Name the folder or bucket behind it" in client.get("/builds").text
-        assert client.get("/api/releases/prod").json["variants"]["total"] == 2
-        server.shutdown()
+def test_a_store_that_hangs_shows_its_age_and_then_counts_as_away(store, client_of, monkeypatch):
+    hung, scan = threading.Event(), store.scan
+
+    def scan_unless_hung(prefix):
+        wait_for(lambda: not hung.is_set())
+        return scan(prefix)
+
+    monkeypatch.setattr(store, "scan", scan_unless_hung)
+    client = client_of(store)
+    hung.set()
+    try:
+        wait_for(lambda: client.get("/api/builds").json["sources"]["store"]["age"] > 1)
+        monkeypatch.setattr(store_poller, "_SILENCE_SECONDS", 1)
+        answer = client.get("/api/builds").json
+        assert (
+            answer["builds"] is None and "has not answered" in answer["sources"]["store"]["problem"]
+        )
+    finally:
+        hung.clear()
+    wait_for(lambda: client.get("/api/builds").json["builds"])

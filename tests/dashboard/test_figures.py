@@ -41,7 +41,7 @@ def test_a_span_sums_only_the_ended_builds_that_started_in_it(tmp_path):
         plant(store, f"b{number}", age=age, variants=10**number)
     plant(store, "running", "running", variants=7)
     plant(store, "unmeasured", variants=1000, saved_seconds=None)
-    totals = BuildTotals(read_build(store, entry) for entry in store.scan("builds/"))
+    totals = BuildTotals(read_build(store, entry.key) for entry in store.scan("builds/"))
     sums = [totals.sums(span.starts(time.time())[0], 2**36) for span in WINDOWS.values()]
     assert [one.cached for one in sums] == [1001, 1011, 1111, 1111]
     assert [(one.saved_seconds, one.unmeasured) for one in sums[:2]] == [(2, 1), (4, 1)]

@@ -1,10 +1,12 @@
 """Writing reports to a real Redis, and reading them back."""
 
 import json
+import shutil
 import time
 from dataclasses import replace
 
 import pytest
+from projects import ROOT, python, run
 
 from aot import UsageError
 from aot.analysis.ranking import rank
@@ -15,6 +17,7 @@ from aot.metrics.report import (
     Activity,
     Counts,
     Deployment,
+    KernelCosts,
     Latency,
     ProcessReport,
     RedisLimits,
@@ -53,7 +56,7 @@ def test_reports_add_up_and_a_repeated_one_counts_once(connection):
     assert reader.totals().latency == Latency().plus(0.02, 0.02, 0.02)
     assert [(one.deployment, one.processes) for one in reader.running()] == [(PROD, 2)]
     assert [(one.arch, one.launches) for one in reader.launched(RELEASE)] == [("sm_90a", 30)]
-    assert [(miss.chip, miss.count) for miss in rank(reader, None)] == [("sm_80", 6)]
+    assert [(miss.chip, miss.count) for miss in rank(reader, None).misses] == [("sm_80", 6)]
     assert reader.calls(reader.patterns("hits")) == [([call(4)], True)]
     assert reader.malformed == reader.totals().dropped == 0
 
@@ -103,6 +106,59 @@ def test_every_key_expires_and_bounds_lose_no_count(connection):
     assert all(redis.ttl(key) > 0 for key in redis.keys(f"{connection.prefix}*"))
 
 
+def test_each_kernels_costs_add_up_by_window_and_are_bounded(connection):
+    def send(sequence, names, hours=0):
+        costs = dict.fromkeys(names, KernelCosts(1, 2, 3, 40, 500))
+        one = ProcessReport("one", sequence, drop_in_kernels=costs)
+        write(connection, one, at=time.time() - hours * 3600, limits=RedisLimits(drop_in_kernels=2))
+
+    send(1, ["a:b"], hours=5)
+    for sequence in (2, 2):
+        send(sequence, ["a:b", "c"])
+    reader, once, twice = MetricsReader(connection), (1, 2, 3, 40, 500), (2, 4, 6, 80, 1000)
+    assert reader.recent_costs(3600) == dict.fromkeys(["a:b", "c"], KernelCosts(*once))
+    whole = {"a:b": KernelCosts(*twice), "c": KernelCosts(*once)}
+    assert reader.recent_costs(86400) == reader.costs() == whole
+
+    send(3, ["d"])
+    totals = reader.totals()
+    assert (totals.milliseconds_spent, totals.timed_compiles, totals.dropped) == (2000, 12, 1)
+    assert len(reader.costs()) == 2 and "d" in reader.costs()
+    assert all(
+        connection.redis.ttl(key) > 0 for key in connection.redis.keys(f"{connection.prefix}*")
+    )
+
+
+OLD_SENDER = """
+    import sys
+    from aot.metrics import connection, report
+    sent = getattr(report, "ProcessReport", None) or report.Report
+    drop_in = {"drop_in": report.DropInCounts(5, 0, 2)} if hasattr(report, "DropInCounts") else {}
+    running = [report.Deployment("a" * 64, "s3://kernels", "prod", (90,))]
+    one = sent("old", 1, {"fill": report.Counts(10, 2, 1, 1)}, running=running, **drop_in)
+    report.write(connection.connect(sys.argv[1]), one)
+    if drop_in:
+        from aot.metrics import compiles
+        compiles.report(sys.argv[1], "b" * 64, "Fill", "a reason")
+"""
+
+
+@pytest.mark.parametrize(("commit", "has_drop_in"), [("6901df2", False), ("eca9a79", True)])
+def test_what_an_earlier_sender_wrote_reads_whole(connection, url, tmp_path, commit, has_drop_in):
+    done = run(["git", "archive", "--output", tmp_path / "code.tar", commit, "aot"], cwd=ROOT)
+    assert done.returncode == 0, f"this test needs a clone with its history: {done.stderr}"
+    shutil.unpack_archive(tmp_path / "code.tar", tmp_path)
+    python(OLD_SENDER, url, cwd=tmp_path, PYTHONPATH=tmp_path)
+    write(connection, report())
+    reader = MetricsReader(connection)
+    totals = reader.totals()
+    assert (totals.counts, totals.timed_compiles) == (Counts(20, 4, 2, 2), 0)
+    assert [(one.deployment, one.processes) for one in reader.running()] == [(PROD, 2)]
+    late = [(one.kernel, one.reason, one.release) for one in reader.compiles("late", 60)]
+    assert late == [("Fill", "a reason", None)] * has_drop_in
+    assert (totals.drop_in.compiles, reader.costs(), reader.malformed) == (2 * has_drop_in, {}, 0)
+
+
 def test_malformed_records_are_skipped_and_counted(connection):
     write(connection, report())
     redis, prefix = connection.redis, connection.prefix
@@ -119,6 +175,8 @@ def test_malformed_records_are_skipped_and_counted(connection):
     redis.zadd(f"{prefix}deployments", {"[]": time.time()})
     redis.sadd(f"{prefix}calls:{HIT.key}", '[["float32", [1, 2], [1], 16]]')
     redis.set(f"{prefix}kernel:fill", "no hash")
+    redis.zadd(f"{prefix}compiles:late", {"absent": time.time(), "text": time.time()})
+    redis.set(f"{prefix}compile:late:text", "no hash")
 
     reader = MetricsReader(connection)
     for _ in range(2):
@@ -126,7 +184,8 @@ def test_malformed_records_are_skipped_and_counted(connection):
         assert reader.kernels() == {"fill": Counts()}
         assert len(reader.running()) == len(reader.launched()) == 1
         assert reader.calls(reader.patterns("hits")) == [([call(4)], False)]
-        assert reader.malformed == len(spoiled) + 4
+        assert reader.compiles("late", 60) == []
+        assert reader.malformed == len(spoiled) + 6
     write(connection, report(sequence=2))
     assert MetricsReader(connection).totals().counts == Counts(20, 2, 2, 2)
 

@@ -10,32 +10,35 @@ from aot.errors import NotFoundError
 from aot.store.build_records import record_key
 
 _PAGE, _COMPILES_PAGE, _FAILURES = 20, 50, 5
+_LISTS = "running", "states", "builds", "failures", "slowest", "reasons"
 
 
 def builds(view: View, query: Query) -> dict[str, Any]:
-    by_state = view.totals.by_state
-    listed = by_state[query.state] if query.state else view.totals.builds
+    totals, fleet = view.totals, view.fleet()
+    if totals is None:
+        return {**dict.fromkeys(_LISTS), "fleet": fleet, "damaged": None}
     if query.tag:
-        listed = [build for build in listed if build.tag == query.tag]
-    start = query.span.starts(view.now)[0]
-    recent = view.totals.since(start)
+        totals = totals.with_tag(query.tag)
+    by_state, start = totals.by_state, query.span.starts(view.now)[0]
+    recent = totals.since(start)
     return {
         "running": by_state["running"][:_PAGE],
         "states": {state: len(group) for state, group in by_state.items()},
-        "builds": query.paged(listed, _PAGE),
+        "builds": query.paged(by_state[query.state] if query.state else totals.builds, _PAGE),
         "failures": [build for build in by_state["failed"][:_FAILURES] if build.started >= start],
         "slowest": [{"variant": item, "build": of.id} for item, of in build_totals.slowest(recent)],
         "reasons": [
             {"reason": why, "variants": count} for why, count in build_totals.reasons(recent)
         ],
-        "fleet": view.fleet(),
+        "fleet": fleet,
+        "damaged": view.damaged_builds,
     }
 
 
 def build(view: View, query: Query, name: str) -> dict[str, Any]:
-    record = (
-        read_details(view.backends.store, record_key(name)) if BUILD_ID.fullmatch(name) else None
-    )
+    record = read_details(view.store(), record_key(name)) if BUILD_ID.fullmatch(name) else None
+    if record is None and not view.backends.store.can_list:
+        raise NotFoundError(f"the store's web server has no build {name}. It may not serve them.")
     if record is None:
         raise NotFoundError(f"the store has no build {name}. `aot gc` removes old records.")
     # One mistake often fails many variants with the same log.
@@ -49,4 +52,5 @@ def build(view: View, query: Query, name: str) -> dict[str, Any]:
         **vars(record),
         "compiles": page,
         "failures": [{"log": log, "variants": by_log[log]} for log in logs],
+        "fleet": view.fleet() if record.build.state == "running" else None,
     }

@@ -6,7 +6,9 @@ from itertools import accumulate
 from typing import Any
 
 from aot.dashboard.backends import View
+from aot.dashboard.build_totals import BuildTotals
 from aot.dashboard.query import Query
+from aot.dashboard.reports.releases import running
 from aot.metrics.reading import TimeBucket
 from aot.metrics.report import LATENCY_BOUNDS, Latency
 
@@ -53,29 +55,47 @@ class Fetches:
 def overview(view: View, query: Query) -> dict[str, Any]:
     steps = view.metrics(lambda reader: reader.series(query.span.seconds))
     serving = _serving(steps) if steps else dict.fromkeys(("disk_cache", "dispatch", "fetches"))
-    misses, fleet = view.misses(query.span.seconds), view.fleet()
+    ranking, fleet = view.ranking(query.span.seconds), view.fleet()
+    late, deployed = view.late_compiles(query.span.seconds), running(view)
+    building = dict.fromkeys(("builds", "build_cache", "saved", "latest_builds", "damaged_builds"))
+    if view.totals:
+        building = _building(view.totals, view.now, query)
+        building |= {"latest_builds": view.totals.builds[:_BUILDS]}
+        building |= {"damaged_builds": view.damaged_builds}
     return {
-        **_building(view, query),
+        **building,
         **serving,
-        "misses": misses and misses[:_MISSES],
-        "latest_builds": view.totals.builds[:_BUILDS],
+        "misses": ranking and [miss for miss in ranking.misses if not miss.fixed][:_MISSES],
+        "fixed_misses": ranking and sum(miss.fixed for miss in ranking.misses),
+        "open_late_compiles": None if late is None else sum(not one.fixed for one in late),
+        "rolled_back": deployed and [one for one in deployed if one.rolled_back],
         "unserved_queues": fleet and [queue for queue in fleet.queues if not queue.workers],
+        "waiting_builds": fleet and fleet.waiting_builds,
     }
 
 
 def misses(view: View, query: Query) -> dict[str, Any]:
-    ranked = view.misses(query.span.seconds)
-    if ranked is None:
-        return {"misses": None}
-    return {"misses": query.paged([m for m in ranked if query.kernel in (None, m.kernel)], _PAGE)}
+    if (ranking := view.ranking(query.span.seconds)) is None:
+        return dict.fromkeys(("misses", "patches", "totals"))
+    chosen = [miss for miss in ranking.misses if query.kernel in (None, miss.kernel)]
+    page = query.paged(chosen, _PAGE)
+    kernels = {miss.kernel for miss in page.rows}
+    return {
+        "misses": page,
+        "patches": [patch for patch in ranking.patches if patch.kernel in kernels],
+        "totals": {
+            "calls": sum(miss.count for miss in chosen),
+            "fixed": sum(miss.fixed for miss in chosen),
+        },
+    }
 
 
-def _building(view: View, query: Query) -> dict[str, Any]:
-    starts = query.span.starts(view.now)
+def _building(totals: BuildTotals, now: float, query: Query) -> dict[str, Any]:
+    starts = query.span.starts(now)
     # A builder's clock may be ahead of this one, and its builds belong to the latest step.
     ends = [*starts[1:], float("inf")]
-    sums = {start: view.totals.sums(start, end) for start, end in zip(starts, ends, strict=True)}
-    whole = view.totals.sums(starts[0], ends[-1])
+    sums = {start: totals.sums(start, end) for start, end in zip(starts, ends, strict=True)}
+    whole = totals.sums(starts[0], ends[-1])
     rates = [Rate.of(start, one.cached, one.variants - one.cached) for start, one in sums.items()]
     return {
         "builds": whole._asdict(),

@@ -4,27 +4,47 @@ from collections import Counter
 from dataclasses import dataclass
 from typing import Any
 
+from aot.analysis.history import History
 from aot.dashboard.backends import View
 from aot.dashboard.query import Query
 from aot.dashboard.release_cache import VariantRow
 from aot.measure.results import FAILED, UNVERIFIED, VERIFIED
-from aot.metrics.reading import MetricsReader
+from aot.metrics.reading import LiveDeployment, MetricsReader
 from aot.metrics.report import RETENTION
 from aot.model.arch import TARGETS, chip_name
+from aot.model.digests import is_digest
 from aot.model.labels import spell_point
 from aot.model.release import find_index
-from aot.store import tags
+from aot.store import Store, tags
+from aot.store.contents import Contents
+from aot.store.releases import refuted_key
+from aot.workflows.recorded import list_catalog
 
 _PAGE = 25
+
+
+@dataclass(frozen=True)
+class Outdated:
+    """Processes that serve a release which their tag no longer names."""
+
+    tag: str
+    release: str  # the one that it names now
+    processes: int
+    rolled_back: bool
 
 
 @dataclass(frozen=True)
 class RunningRelease:
     release: str
     processes: int
-    tags: list[str]  # the tags that point to it now
+    tags: list[str] | None  # the tags that point to it now, or None if that is not known
     opened_as: list[str]
     chips: list[str]
+    outdated: list[Outdated] | None
+
+    @property
+    def rolled_back(self) -> int:
+        return sum(one.processes for one in self.outdated or () if one.rolled_back)
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,12 +54,14 @@ class Row:
 
 
 def releases(view: View, query: Query) -> dict[str, Any]:
-    moves = [move for move in view.history.moves if query.tag in (None, move.tag)]
-    return {
-        "running": running(view),
-        "tags": query.paged(view.history.tags, _PAGE, query.tags_page),
-        "history": query.paged(moves, _PAGE),
-    }
+    found: dict[str, Any] = dict.fromkeys(("tags", "history", "damaged_tags", "damaged_moves"))
+    if history := view.history:
+        found["tags"] = query.paged(history.tags, _PAGE, query.tags_page)
+        found["damaged_tags"] = view.damaged_tags
+    if history and view.backends.store.can_list:
+        moves = [move for move in history.moves if query.tag in (None, move.tag)]
+        found |= {"history": query.paged(moves, _PAGE), "damaged_moves": view.damaged_moves}
+    return {"running": running(view), **found}
 
 
 def running(view: View) -> list[RunningRelease] | None:
@@ -51,15 +73,30 @@ def running(view: View) -> list[RunningRelease] | None:
         processes[one.deployment.release] += one.processes
     found = []
     for digest, count in processes.most_common():
-        ways = [one.deployment for one in deployments if one.deployment.release == digest]
-        refs = sorted({way.ref for way in ways})
-        chips = [chip_name(chip) for chip in sorted({chip for way in ways for chip in way.chips})]
-        found.append(RunningRelease(digest, count, view.history.names(digest), refs, chips))
+        own = [one for one in deployments if one.deployment.release == digest]
+        refs = sorted({one.deployment.ref for one in own})
+        chips = map(chip_name, sorted({chip for one in own for chip in one.deployment.chips}))
+        outdated = _outdated(view.history, digest, own) if view.history else None
+        found.append(RunningRelease(digest, count, view.tags_of(digest), refs, [*chips], outdated))
     return found
 
 
+def _outdated(history: History, release: str, live: list[LiveDeployment]) -> list[Outdated]:
+    undone, processes = history.rolled_back(release), Counter[str]()
+    for one in live:
+        # A process that was given a digest has no tag, but a rollback still concerns it.
+        ref = one.deployment.ref
+        processes[undone[0] if undone and is_digest(ref) else ref] += one.processes
+    return [
+        Outdated(tag, move.release, count, tag in undone)
+        for tag, count in processes.most_common()
+        if (move := history.current.get(tag)) and move.release != release
+    ]
+
+
 def release(view: View, query: Query, name: str) -> dict[str, Any]:
-    digest = tags.resolve(view.backends.store, name)
+    store = view.store()
+    digest = tags.resolve(store, name)
     found = view.backends.releases.release(digest)
     index = find_index(found.contents.indexes, query.platform)
     failed = Counter(v.platform for v in found.variants if v.verdicts[0].state == FAILED)
@@ -82,7 +119,8 @@ def release(view: View, query: Query, name: str) -> dict[str, Any]:
         used = {"launches": sum(launches), "unlaunched": launches.count(0)}
         states = Counter(row.variant.verdicts[0].state for row in rows)
         verdicts = {state: states[state] for state in (VERIFIED, UNVERIFIED, FAILED)}
-        return {**verdicts, **(dict.fromkeys(used) if launched is None else used)}
+        known = verdicts if store.can_list else dict.fromkeys(verdicts)
+        return {**known, **(dict.fromkeys(used) if launched is None else used)}
 
     grid = {
         kernel.name: {
@@ -93,27 +131,46 @@ def release(view: View, query: Query, name: str) -> dict[str, Any]:
         for kernel in index.kernels.values()
     }
     archs = {arch for cells in grid.values() for arch in cells}
+    libraries = (lib for kernel in index.kernels.values() for lib in kernel.libraries.values())
     fleet = running(view)
     return {
         "release": digest,
-        "tags": view.history.names(digest),
+        "tags": view.tags_of(digest, name),
         "platform": index.platform.corrected()._asdict(),
         "platforms": [
-            {"name": one.platform.name, "failed": failed[one.platform.name]}
+            {
+                "name": one.platform.name,
+                "failed": failed[one.platform.name] if store.can_list else None,
+            }
             for one in found.contents.indexes
         ],
         "processes": None
         if fleet is None
         else sum(one.processes for one in fleet if one.release == digest),
-        "totals": {"variants": len(rows), **sums(rows)},
+        "rolled_back": fleet
+        and [one for one in fleet if one.release == digest and one.rolled_back],
+        "totals": {"variants": sum(lib.variants for lib in libraries), **sums(rows)},
         "launches_incomplete": view.metrics(lambda r: r.evicted("hits") > r.now - RETENTION),
         "archs": [arch for arch in TARGETS if arch in archs],
         "grid": query.paged(
             [{"kernel": k, "archs": v} for k, v in grid.items()], _PAGE, query.grid_page
         ),
         "variants": query.paged([row for row in rows if _wanted(row, query)], _PAGE),
+        "recorded": query.paged(
+            _recorded(store, digest, found.contents, index.platform.name),
+            _PAGE,
+            query.recorded_page,
+        ),
         "damage": found.damage,
     }
+
+
+def _recorded(store: Store, release: str, contents: Contents, platform: str) -> list[Any]:
+    if (catalog := contents.catalogs.get(platform)) is None:
+        return []
+    # Once a trace has contradicted one direct entry, processes use none of the release's.
+    traced = {"direct": False} if store.get(refuted_key(release)) is not None else {}
+    return [one | traced for one in list_catalog(platform, catalog)]
 
 
 def _wanted(row: Row, query: Query) -> bool:

@@ -1,80 +1,148 @@
-// Live updates and chart read-outs. Every page works without them.
+// Keep a page up to date in place, and show its data's age. Every page works without this.
 "use strict";
 
 const REFRESH_MS = 3000;
-const cursors = new WeakMap();
+const TIMEOUT_MS = 30000;
+// A page says that it is out of date once it has had no answer for this long.
+const LATE_MS = 12000;
 
-function readings(chart) {
-  return [...chart.querySelectorAll("tr[data-x]")];
+// ---- Updating in place ----
+//
+// Nodes are edited and not replaced, so they keep their focus, selection, scrolling and open
+// state. A node with an `id` or a `data-key` is only ever paired with one that has the same.
+// The content of a node with `data-scripted` belongs to a script, and is left alone.
+
+function identity(node) {
+  return node.id || node.dataset?.key;
 }
 
-// The values come from the chart's own table. An index of null hides the read-out.
-function read(chart, index) {
-  const row = index === null ? undefined : readings(chart)[index];
-  cursors.set(chart, row ? index : null);
-  chart.classList.toggle("reading", Boolean(row));
-  const lines = row ? [...row.cells].map((cell) => cell.textContent) : [];
-  chart.querySelector(".tip").textContent = lines.join("\n");
-  for (const end of row ? ["x1", "x2"] : []) {
-    chart.querySelector(".cursor").setAttribute(end, `${row.dataset.x}%`);
+function likeness(node) {
+  const detail = node.getAttribute?.("href") ?? node.getAttribute?.("class") ?? "";
+  return identity(node) ? `${node.nodeName}#${identity(node)}` : `${node.nodeName} ${detail}`;
+}
+
+// Returns, for each of `fresh`, the node of `old` that is to become it, if there is one.
+function pair(old, fresh) {
+  const pairs = new Map();
+  const free = new Set(old);
+  for (const name of [likeness, (node) => (identity(node) ? node : node.nodeName)]) {
+    const candidates = Map.groupBy(free, name);
+    for (const node of fresh) {
+      const found = pairs.has(node) ? null : candidates.get(name(node))?.shift();
+      if (found) pairs.set(node, found);
+      free.delete(found);
+    }
+  }
+  return pairs;
+}
+
+// Moving a node would take the focus and the selection from it.
+function isInUse(node) {
+  const { anchorNode, focusNode } = getSelection();
+  return [document.activeElement, anchorNode, focusNode].some((one) => node.contains(one));
+}
+
+// Replace only what differs, so that a selection in the rest of the text stays.
+function updateText(old, text) {
+  const was = old.data;
+  const most = Math.min(was.length, text.length);
+  let [start, end] = [0, 0];
+  while (start < most && was[start] === text[start]) start++;
+  while (end < most - start && was.at(-1 - end) === text.at(-1 - end)) end++;
+  old.replaceData(start, was.length - start - end, text.slice(start, text.length - end));
+}
+
+function updateAttributes(old, fresh) {
+  for (const name of new Set([...old.getAttributeNames(), ...fresh.getAttributeNames()])) {
+    const value = fresh.getAttribute(name);
+    if (name === "open" || value === old.getAttribute(name)) continue;
+    if (value === null) old.removeAttribute(name);
+    else old.setAttribute(name, value);
   }
 }
 
-function onPlot(type, choose) {
-  document.addEventListener(type, (event) => {
-    const plot = event.target.closest?.(".plot");
-    const index = plot ? choose(event, plot, readings(plot.parentNode)) : undefined;
-    if (index !== undefined) read(plot.parentNode, index);
-  });
+function update(old, fresh) {
+  if (old.isEqualNode(fresh) || old.dataset?.scripted !== undefined) return;
+  if (old instanceof CharacterData) return updateText(old, fresh.data);
+  updateAttributes(old, fresh);
+  const children = [...fresh.childNodes];
+  const pairs = pair(old.childNodes, children);
+  const kept = new Set(pairs.values());
+  for (const node of [...old.childNodes]) if (!kept.has(node)) node.remove();
+  let next = old.firstChild;
+  for (const child of children) {
+    const node = pairs.get(child) ?? child;
+    // The nodes that this passes over are moved behind it, each in its turn.
+    if (node !== child && isInUse(node) && comesBefore(next, node)) next = node;
+    if (node === next) next = next.nextSibling;
+    else old.insertBefore(node, next);
+    if (node !== child) update(node, child);
+  }
 }
 
-onPlot("pointermove", (event, plot, rows) => {
-  const box = plot.querySelector("line").getBoundingClientRect();
-  const x = (100 * (event.clientX - box.left)) / box.width;
-  const gaps = rows.map((row) => Math.abs(row.dataset.x - x));
-  return gaps.indexOf(Math.min(...gaps));
-});
-onPlot("pointerout", (event, plot) => (plot.contains(event.relatedTarget) ? undefined : null));
-onPlot("focusin", (event, plot, rows) => rows.length - 1);
-onPlot("focusout", () => null);
-onPlot("keydown", (event, plot, rows) => {
-  const last = rows.length - 1;
-  const now = cursors.get(plot.parentNode) ?? last;
-  const moves = { ArrowLeft: now - 1, ArrowRight: now + 1, Home: 0, End: last };
-  if (event.key === "Escape") return null;
-  if (!(event.key in moves) || event.altKey) return undefined;
-  event.preventDefault();
-  return Math.max(0, Math.min(last, moves[event.key]));
-});
+function comesBefore(first, node) {
+  return first?.compareDocumentPosition(node) & Node.DOCUMENT_POSITION_FOLLOWING;
+}
 
-// Replacing what someone is using would lose their place.
-function inUse(part) {
-  const selection = getSelection();
-  return (
-    part.querySelector(":focus-visible, .reading, details[open]:not([data-open])") ||
-    part.querySelector("details[data-open]:not([open])") ||
-    (!selection.isCollapsed && selection.containsNode(part, true)) ||
-    [...part.querySelectorAll("pre, .scroll")].some((box) => box.scrollTop || box.scrollLeft)
-  );
+function show(page) {
+  const boxes = [...document.querySelectorAll("pre, .scroll")];
+  const scrolled = boxes.map((box) => [box, box.scrollLeft, box.scrollTop]);
+  document.title = page.title;
+  update(document.body, page.body);
+  // A box that had to be moved has lost its position.
+  for (const [box, left, top] of scrolled) {
+    if (box.scrollLeft !== left || box.scrollTop !== top) box.scrollTo(left, top);
+  }
+  document.dispatchEvent(new Event("updated"));
+}
+
+// ---- Asking again, and the age ----
+
+const isLive = document.body.dataset.refresh === "on";
+let answeredAt = Date.now();
+let askedAt = answeredAt;
+let hasFailed = false;
+
+function showAge() {
+  const waited = Date.now() - answeredAt;
+  // The server says how old the data was, so its clock need not agree with this one.
+  const seconds = Math.round(waited / 1000 + Number(document.body.dataset.age));
+  const [size, unit] = seconds < 120 ? [1, "s"] : seconds < 7200 ? [60, "min"] : [3600, "h"];
+  const isLate = hasFailed || (askedAt > answeredAt && Date.now() - askedAt > LATE_MS);
+  const state = isLate ? "Not up to date. " : isLive ? "" : "Paused. ";
+  const age = document.getElementById("age");
+  age.textContent = `${state}Data from ${Math.floor(seconds / size)} ${unit} ago`;
+  age.className = isLate ? "toned warn" : "";
+  document.getElementById("offline").hidden = !isLate;
 }
 
 async function refresh() {
-  const reply = await fetch(location.href, { signal: AbortSignal.timeout(10 * REFRESH_MS) });
+  const reply = await fetch(location.href, { signal: AbortSignal.timeout(TIMEOUT_MS) });
   const page = new DOMParser().parseFromString(await reply.text(), "text/html");
-  if (!reply.ok || !page.querySelector("[data-live]")) throw new Error("not the same page");
-  for (const part of document.querySelectorAll("[data-live]")) {
-    const fresh = page.getElementById(part.id);
-    if (fresh && !fresh.isEqualNode(part) && !inUse(part)) part.replaceWith(fresh);
-  }
+  // One of the dashboard's error pages is an answer too. A proxy's own page is not.
+  if (!page.body.dataset.refresh) throw new Error("not a page of the dashboard");
+  show(page);
+  answeredAt = Date.now();
+}
+
+// Wait for the next update, which is due at once when the page comes back into view.
+function pause() {
+  return new Promise((resolve) => {
+    document.onvisibilitychange = resolve;
+    setTimeout(resolve, REFRESH_MS);
+  });
 }
 
 async function keepFresh() {
-  const warning = document.getElementById("offline");
   for (;;) {
-    await new Promise((resolve) => setTimeout(resolve, REFRESH_MS));
+    await pause();
     if (document.hidden) continue;
-    warning.hidden = await refresh().then(() => true, () => false);
+    askedAt = Date.now();
+    hasFailed = await refresh().then(() => false, () => true);
+    showAge();
   }
 }
 
-if (document.body.dataset.refresh === "on") keepFresh();
+showAge();
+setInterval(showAge, 1000);
+if (isLive) keepFresh();
