@@ -15,6 +15,11 @@ tests:
       - {series: 'aot_fetch_seconds_bucket{le="+Inf"}', values: 0+100x120}
       - {series: 'aot_queue_jobs{queue="aot.1"}', values: 9x120}
       - {series: 'aot_queue_workers{queue="aot.1"}', values: 2x120}
+      - {series: aot_jit_late_compiles_total, values: 4x120}
+      - {series: 'aot_jit_open_late_compiles{kernel="Fill", reason="old"}', values: 4x120}
+      - {series: aot_jit_mismatches_total, values: 1x120}
+      # The processes restart within ten minutes of a rollback.
+      - {series: aot_rolled_back_processes, values: 0x110 8x8 0x2}
     promql_expr_test:
       # Old misses do not count as new when scraping begins.
       - {expr: ALERTS, eval_time: 3m, exp_samples: []}
@@ -36,11 +41,18 @@ tests:
       - {series: 'aot_fetch_seconds_bucket{le="+Inf"}', values: 0+100x120}
       - {series: 'aot_queue_jobs{queue="aot.1"}', values: 9x120}
       - {series: 'aot_queue_workers{queue="aot.1"}', values: 0x120}
+      - {series: aot_jit_late_compiles_total, values: 0x115 1x5}
+      - {series: 'aot_jit_open_late_compiles{kernel="Fill", reason="new"}', values: _x116 1x4}
+      - {series: aot_jit_mismatches_total, values: 0x115 1x5}
+      - {series: aot_rolled_back_processes, values: 0x100 8x20}
     promql_expr_test:
       - expr: count by (alertname) (ALERTS{alertstate="firing"})
         eval_time: 120m
         exp_samples:
           - {labels: '{alertname="AotCallsMiss"}', value: 2}
+          - {labels: '{alertname="AotCompilesAreLate"}', value: 1}
+          - {labels: '{alertname="AotDirectEntryWasWrong"}', value: 1}
+          - {labels: '{alertname="AotRolledBackReleaseIsServed"}', value: 1}
           - {labels: '{alertname="AotBuildsFail"}', value: 1}
           - {labels: '{alertname="AotBuildCacheIsCold"}', value: 1}
           - {labels: '{alertname="AotFetchesAreSlow"}', value: 1}

@@ -12,6 +12,28 @@ groups:
         annotations:
           summary: Calls of {{ $labels.kernel }} find no variant. `aot misses` says what to build.
 
+      - alert: AotCompilesAreLate
+        # A late compile stays open until a tag holds it. The second half lets an old one lapse.
+        expr: >-
+          aot_jit_open_late_compiles > 0
+          and on (job, instance) increase(aot_jit_late_compiles_total[1h]) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "A release lacks {{ $labels.kernel }}: {{ $labels.reason }}. Run `aot misses --record`."
+
+      - alert: AotDirectEntryWasWrong
+        expr: increase(aot_jit_mismatches_total[1h]) > 0
+        labels: {severity: critical}
+        annotations:
+          summary: A trace contradicted the drop-in cache. The program's log names the kernel.
+
+      - alert: AotRolledBackReleaseIsServed
+        expr: aot_rolled_back_processes > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: Processes still serve a release that was rolled back. Restart them.
+
       - alert: AotBuildsFail
         expr: >-
           increase(aot_builds_total{state="failed"}[1h]) > 0
