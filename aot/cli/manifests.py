@@ -7,15 +7,29 @@ from argparse import Namespace
 from aot.cli.command import PATHS, Report, command, option, plural, warn
 from aot.model.arch import TARGETS
 from aot.model.labels import spell_point
-from aot.workflows.scaffold import SCHEMA, write_starter
+from aot.workflows.scaffold import SCHEMA, write_from_record, write_starter
 
 
-@command(option("folder", nargs="?", default=".", metavar="DIR", help="where to write them (.)"))
+@command(
+    option("folder", nargs="?", default=".", metavar="DIR", help="where to write them (.)"),
+    option(
+        "--from",
+        dest="record",
+        metavar="FILE",
+        help="a record, to write manifests of",
+    ),
+)
 def init(args: Namespace) -> Report:
     """Write a working manifest and kernel to start from."""
-    files = [str(path) for path in write_starter(args.folder)]
+    paths, left_out = (
+        write_from_record(args.folder, args.record)
+        if args.record is not None
+        else (write_starter(args.folder), [])
+    )
+    warn(warnings := [f"no manifest for {line}" for line in left_out])
+    files = [str(path) for path in paths]
     lines = [*(f"wrote {path}" for path in files), f"next: aot build {shlex.quote(args.folder)}"]
-    return Report({"files": files}, "\n".join(lines))
+    return Report({"files": files, "warnings": warnings}, "\n".join(lines))
 
 
 @command(PATHS, on_error={"variants": 0})

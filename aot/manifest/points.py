@@ -59,6 +59,8 @@ class Points:
         def read_entry(node: Node, _: Values) -> Import | None:
             if kind == "expr":
                 return expression.KERNEL
+            if kind == "recorded":
+                return values.read_recorded(node, folder)
             return values.read_import(node, kind, folder) if kind else None
 
         def read_expr(node: Node, _: Values) -> expression.Entries | None:
@@ -146,6 +148,8 @@ class Points:
             signature = with_overlap(signature, self._overlaps.at(at) or default)
         long = self._offsets.at(at) == "int64"
         imports = dict.fromkeys((entry, *values.imports_in(list(known.values()))))
+        if self._kind == "recorded":
+            imports, listed = {}, (entry.source,)
         if expression.KERNEL in imports or expression.FUNCTION in imports:
             named = tuple(sorted({*named, "aot"}))
         source_spec = SourceSpec(tuple(imports), listed, named, self._roots.at(at) or ())

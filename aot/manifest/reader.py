@@ -23,7 +23,7 @@ from aot.model.check import TUNE_PREFIX, CheckSpec
 from aot.model.labels import find_label, spell, spell_point
 from aot.model.spec import Import
 
-KINDS = ("entry", "factory", "capture", "expr")
+KINDS = ("entry", "factory", "capture", "recorded", "expr")
 _COMPILE_KEYS = ("pick", "args", "require", "storage", "params", "sources", "packages", "env")
 # The keys that may use `$axis`.
 _VARYING = (
@@ -190,6 +190,9 @@ class _ManifestReader:
         if kinds == ["expr"] and "storage" in self.keys:
             message = "an `expr` kernel uses no shared memory. Remove this."
             self.problems.add(self["storage"].key_line, "storage", message)
+        if kinds == ["recorded"] and "compiler_options" in self.keys:
+            message = "a recorded compile keeps the options that its program gave. Remove this."
+            self.problems.add(self["compiler_options"].key_line, "compiler_options", message)
         if kinds and "capture" not in kinds and "pick" in self.keys:
             message = "this chooses among the compiles of a `capture`. Remove it."
             self.problems.add(self["pick"].key_line, "pick", message)

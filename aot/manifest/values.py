@@ -77,6 +77,17 @@ def _relative(path: str, node: Node, field: str) -> str:
     return os.path.normpath(path)
 
 
+def read_recorded(node: Node, folder: Path) -> Import:
+    """The record file that is a kernel's entry. It has no name inside the file."""
+    source = _relative(
+        node.string("recorded", "a record file").replace("\\", "/"), node, "recorded"
+    )
+    if not os.path.isfile(os.path.normpath(folder / source)):
+        message = f"{source} is no file. `aot init --from` writes one beside each manifest."
+        raise Invalid(node.line, "recorded", message)
+    return Import(source, "")
+
+
 def read_value(node: Node, field: str, folder: Path, problems: Problems) -> Any:
     """A compile-time value, encoded as `Variant.values` describes."""
     value = node.value

@@ -27,6 +27,7 @@ from aot.compiler.driver.fakes import (
     with_assumptions,
 )
 from aot.compiler.driver.offsets import find_limits
+from aot.compiler.driver.recorded import RecordedEntry
 from aot.model import conditions
 from aot.model.recipe import Recipe
 from aot.model.spec import INT32_MAX, Signature, Variant
@@ -37,6 +38,12 @@ def compile_recipe(recipe: Recipe, path: Path) -> list[str]:
     variant = recipe.variant
     binder = Binder(variant, recipe.context.sources)
     what = variant.entry.name
+    if variant.kind == "recorded":
+        entry = RecordedEntry(variant)
+        given = variant.signature, variant.arch, recipe.symbol, path, long_places(variant)
+        return _review(
+            variant, binder, variant.entry.source, export(entry, *given, narrow=entry.narrow)
+        )
     function = binder.load(variant.entry)
     if variant.kind == "expr":
         kernel = binder.call(function, what, {"signature": variant.signature})
@@ -106,10 +113,11 @@ def export(
     options: dsl.Options = "",
     own: Mapping[str, str] | None = None,
     is_inferred: bool = False,
+    narrow: Collection[str] = (),
 ) -> bool:
     """Compile `body(*args, stream)`, and return whether it launches on a GPU.
 
-    `options` are a captured library's, and `own` the manifest's.
+    `options` are a captured library's, and `own` the manifest's. `narrow` is for `find_limits`.
     """
     fakes, found = make_fakes(signature, arch, long), signature
 
@@ -118,7 +126,7 @@ def export(
         body(*args)
         # A wide signature is an expression's, whose kernel computes its own 64-bit addresses.
         if not signature.wide:
-            limits = find_limits(signature, fakes, OFFSETS in long)
+            limits = find_limits(signature, fakes, OFFSETS in long, narrow)
             found = replace(with_assumptions(signature, args), limits=tuple(limits))
             if arch != "host":
                 redirect_streams(args[-1])

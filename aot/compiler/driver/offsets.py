@@ -8,7 +8,7 @@ limits come from what the trace really does.
 import functools
 import math
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import Any, NamedTuple
 
 from aot.compiler.driver import dsl
@@ -38,16 +38,22 @@ class _Operation(NamedTuple):
     result_types: str
 
 
-def find_limits(signature: Signature, fakes: Sequence[Any], is_long: bool = False) -> list[Term]:
+def find_limits(
+    signature: Signature, fakes: Sequence[Any], is_long: bool = False, narrow: Collection[str] = ()
+) -> list[Term]:
     """Conditions on a call's sizes, for the module that has just been traced with `fakes`.
 
     `is_long` is `offsets: int64`, which vouches for the offsets that a kernel adds to a pointer.
+    `narrow` names the tensors whose strides the code cuts to 32 bits.
     """
     pairs = [
         (a, fake) for a, fake in zip(signature.args, fakes, strict=False) if isinstance(a, Tensor)
     ]
     limits = [
-        one for arg, _ in pairs if arg.pointer and not is_long for one in _pointer_limits(arg)
+        one
+        for arg, _ in pairs
+        if (arg.pointer and not is_long) or arg.name in narrow
+        for one in _pointer_limits(arg)
     ]
     tensors = [(t, fake) for t, fake in pairs if (t.shape[1:] or t.strides) and not t.pointer]
     trace = _Trace() if tensors else None
@@ -57,7 +63,7 @@ def find_limits(signature: Signature, fakes: Sequence[Any], is_long: bool = Fals
             limits.append(_at_most(tensor.shape, INT32_MAX))
         if tensor.order is None:
             # A dynamic stride has 64 bits, so only the fixed ones can overflow.
-            narrow = [
+            fixed = [
                 axis
                 for axis, (rule, _) in enumerate(tensor.stride_rules)
                 if isinstance(rule, int)
@@ -66,8 +72,8 @@ def find_limits(signature: Signature, fakes: Sequence[Any], is_long: bool = Fals
                     or any(rule > 1 and factor % rule == 0 for factor in trace.factors)
                 )
             ]
-            if any(tensor.stride_rules[axis][0] not in (0, 1) for axis in narrow):
-                limits.append(_spans_at_most(tensor, narrow))
+            if any(tensor.stride_rules[axis][0] not in (0, 1) for axis in fixed):
+                limits.append(_spans_at_most(tensor, fixed))
             continue
         inside_out = sorted(range(len(tensor.shape)), key=tensor.order.__getitem__)
         sizes = [tensor.shape[axis] for axis in inside_out]

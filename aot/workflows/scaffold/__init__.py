@@ -1,4 +1,4 @@
-"""Write the starter manifest and kernel of `aot init`."""
+"""Write the files of `aot init`: a starter manifest and kernel, or the manifests of a record."""
 
 import os
 from pathlib import Path
@@ -16,8 +16,24 @@ _FILES = {
 
 
 def write_starter(folder: str | os.PathLike[str]) -> list[Path]:
+    return _write(folder, {name: source.read_bytes() for name, source in _FILES.items()})
+
+
+def write_from_record(folder: str, path: str) -> tuple[list[Path], list[str]]:
+    """Return the files that were written, and a line for each compile that is left out."""
+    from aot.store import record_files
+    from aot.workflows.scaffold.from_record import manifests_of
+
+    files, left_out = manifests_of(record_files.read(path))
+    if not files:
+        reasons = "".join(f"\n  {line}" for line in left_out)
+        raise AotError(f"{path} has no compile that a manifest can describe.{reasons}")
+    return _write(folder, files), left_out
+
+
+def _write(folder: str | os.PathLike[str], files: dict[str, bytes]) -> list[Path]:
     """Write the files, unless one of them exists with other content."""
-    contents = {Path(folder, name): source.read_bytes() for name, source in _FILES.items()}
+    contents = {Path(folder, name): data for name, data in files.items()}
     try:
         for path, data in contents.items():
             if os.path.lexists(path) and path.read_bytes() != data:

@@ -25,13 +25,13 @@ def _operations(name: str) -> Iterator[Any]:
 
 def _producer(value: Any) -> Any:
     """Return the operation that made a value, or None for an argument."""
-    owner = _plain(value).owner
+    owner = plain_value(value).owner
     return None if isinstance(owner, ir.Block) else owner.operation
 
 
-def _plain(value: Any) -> Any:
+def plain_value(value: Any) -> Any:
     """Undo the DSL's wrapping of a tensor's value."""
-    return value if isinstance(value, ir.Value) else _plain(value.value)
+    return value if isinstance(value, ir.Value) else plain_value(value.value)
 
 
 def redirect_streams(stream: Any) -> None:
@@ -59,5 +59,5 @@ def assumed_strides(tensors: Sequence[Any]) -> Iterator[tuple[int, int, int]]:
             source = source and _producer(source.operands[0])
             source = source if source and source.name == name else None
         for position, tensor in enumerate(tensors if source else ()):
-            if _plain(source.operands[0]) == _plain(tensor):
+            if plain_value(source.operands[0]) == plain_value(tensor):
                 yield position, axis, int(divisor[1])
