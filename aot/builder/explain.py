@@ -1,12 +1,12 @@
 """Explain why a variant had to be compiled, by comparing it with the previous release."""
 
-from collections.abc import Iterable
 from contextlib import suppress
 
 from aot.builder.plan import Planned
 from aot.errors import CompatibilityError, IntegrityError, NotFoundError
-from aot.model.labels import Label, spell
+from aot.model.labels import Label, spell, spell_point
 from aot.model.recipe import Recipe
+from aot.model.release import Kernel
 from aot.store import Store, releases, tags
 from aot.store.provenance import differences, read_recipes
 
@@ -16,33 +16,41 @@ _UNUSABLE = (NotFoundError, IntegrityError, CompatibilityError)
 class Explainer:
     """Compare variants with the release that the build's tag names, or else with `latest`."""
 
-    def __init__(self, store: Store, tag: str, variants: Iterable[Planned], platform: str) -> None:
-        self._kernels: set[str] = set()
-        self._before: dict[tuple[str, str, str], Recipe] = {}
-        wanted = {(v.point.variant.kernel, v.point.variant.arch) for v in variants}
+    def __init__(self, store: Store, tag: str, platform: str) -> None:
+        self._store, self._release = store, ""
+        self._kernels: dict[str, Kernel] = {}
+        self._axes: dict[str, set[str]] = {}  # by kernel, each `axis=label` that it had
+        self._recipes: dict[tuple[str, str], dict[str, Recipe]] = {}  # by kernel and architecture
         with suppress(*_UNUSABLE):
             if release := tags.current(store, tag) or tags.current(store, "latest"):
                 indexes = releases.read_indexes(store, release)
                 same = (index for index in indexes if index.platform.name == platform)
-                kernels = next(same, indexes[0]).kernels
-                self._kernels = set(kernels)
-                libraries = [
-                    library
-                    for kernel in kernels.values()
-                    for arch, library in kernel.libraries.items()
-                    if (kernel.name, arch) in wanted
-                ]
-                for built in store.each(lambda one: read_recipes(store, release, one), libraries):
-                    self._before |= {_identity(b.labels, b.recipe): b.recipe for b in built}
+                self._release, self._kernels = release, next(same, indexes[0]).kernels
+        for name, kernel in self._kernels.items():
+            pairs = ({axis: label} for axis, labels in kernel.axes.items() for label in labels)
+            self._axes[name] = set(map(spell_point, pairs))
 
     def why(self, planned: Planned) -> list[str]:
-        if planned.point.variant.kernel not in self._kernels:
+        variant, labels = planned.point.variant, planned.point.labels
+        if variant.kernel not in self._kernels:
             return ["the kernel is new"]
-        old = self._before.get(_identity(planned.point.labels, planned.recipe))
+        # A new label is the usual reason, and it takes no reading of every old recipe to see.
+        old = None
+        if self._axes[variant.kernel].issuperset(spell_point({k: v}) for k, v in labels.items()):
+            old = self._recipes_of(variant.kernel, variant.arch).get(_identity(labels))
         if old is None:
             return ["the variant is new"]
         return differences(old, planned.recipe) or ["its cached object had expired or was damaged"]
 
+    def _recipes_of(self, kernel: str, arch: str) -> dict[str, Recipe]:
+        if (kernel, arch) not in self._recipes:
+            found = self._recipes[kernel, arch] = {}
+            if library := self._kernels[kernel].libraries.get(arch):
+                with suppress(*_UNUSABLE):
+                    built = read_recipes(self._store, self._release, library)
+                    found.update((_identity(one.labels), one.recipe) for one in built)
+        return self._recipes[kernel, arch]
 
-def _identity(labels: dict[str, Label], recipe: Recipe) -> tuple[str, str, str]:
-    return recipe.variant.kernel, recipe.variant.arch, spell(sorted(labels.items()))
+
+def _identity(labels: dict[str, Label]) -> str:
+    return spell(sorted(labels.items()))

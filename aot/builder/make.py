@@ -169,7 +169,7 @@ class _PlatformBuilder:
 
         outcomes = self._executor.compile([same[0].recipe for same in by_key.values()])
         platform = self._executor.toolchain.platform.name
-        explainer = Explainer(self._store, self._result.tag, variants, platform)
+        explainer = Explainer(self._store, self._result.tag, platform)
         warnings = dict.fromkeys(self._result.warnings)
         with closing(Progress("compiling", len(by_key), self._progress, bar=True)) as progress:
             for recipe, outcome in outcomes:

@@ -74,6 +74,9 @@ def _index(build: PlatformBuild, blobs: dict[tuple[str, str], bytes]) -> Index:
     """Return a platform's index, and add its files other than the libraries to `blobs`."""
     platform, libraries, linked = build
     kernels: dict[str, Kernel] = {}
+    by_kernel: dict[str, list[PlannedLibrary]] = {}
+    for library in libraries:
+        by_kernel.setdefault(library.manifest.kernel, []).append(library)
     for library in libraries:
         name, size, glibc, resources, _, limits = linked[library.job.key]
         built = (
@@ -92,8 +95,7 @@ def _index(build: PlatformBuild, blobs: dict[tuple[str, str], bytes]) -> Index:
         if kernel not in kernels:
             variants = [
                 (v.point, _signature(v, linked[one.job.key]))
-                for one in libraries
-                if one.manifest.kernel == kernel
+                for one in by_kernel[kernel]
                 for v in one.variants
             ]
             if not variants[0][0].variant.signature.args:

@@ -20,6 +20,7 @@ _MAX_COMPILES = 1000
 _MAX_WHILE_RUNNING = 100
 _MAX_REASONS = 100
 _PROGRESS_SECONDS = 2.0
+_MAX_WITH_PROGRESS = 10_000
 
 
 def write_record(store: Store, result: BuildResult, state: str, error: str | None = None) -> None:
@@ -60,7 +61,9 @@ def heartbeat(store: Store, result: BuildResult) -> Iterator[None]:
     def beat() -> None:
         pending, due = None, time.monotonic() + HEARTBEAT_SECONDS
         while not ended.wait(_PROGRESS_SECONDS):
-            if result.pending != pending or time.monotonic() > due:
+            # A write goes through every compile so far, so a large build only keeps its heartbeat.
+            has_news = result.pending != pending and len(result.compiles) < _MAX_WITH_PROGRESS
+            if has_news or time.monotonic() > due:
                 pending, due = result.pending, time.monotonic() + HEARTBEAT_SECONDS
                 # The build's own requests report an outage.
                 with suppress(StoreError):

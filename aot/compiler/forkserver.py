@@ -1,6 +1,7 @@
 """Start a fork server, and send it compiles. The server itself is `driver/server.py`."""
 
 import json
+import logging
 import os
 import re
 import shutil
@@ -15,6 +16,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
+from aot.compiler import idle_servers
 from aot.compiler.driver.probes import STAGED
 from aot.compiler.packages import (
     DRIVER,
@@ -26,11 +28,14 @@ from aot.compiler.packages import (
 )
 from aot.compiler.toolchain import Installation
 from aot.errors import BuildError, UsageError
-from aot.jobs.process import ChildProcess, Message, read_tail
+from aot.jobs.process import Channel, ChildProcess, Message, SocketChannel, read_tail
 from aot.jobs.staging import scratch_advice, stage_sources
 from aot.model.arch import HOST
 from aot.model.recipe import Recipe
 
+_log = logging.getLogger(__name__)
+
+_GRACE_SECONDS = 3
 # The server runs with -S, because no cache key covers .pth files or sitecustomize. It replaces
 # its whole environment, so only the interpreter's start sees the inherited variables.
 _BOOTSTRAP = """\
@@ -70,7 +75,10 @@ class CompileLimits:
 
 
 class ForkServer:
-    """Starts in the background. Once it is ready, it takes jobs from any number of threads."""
+    """Starts in the background. Once it is ready, it takes jobs from any number of threads.
+
+    With `idle_seconds`, it takes over an idle server that has the same inputs, if there is one.
+    """
 
     def __init__(
         self,
@@ -80,20 +88,18 @@ class ForkServer:
         packages: Sequence[Package],
         preload: Sequence[str],
         is_capture: bool = False,
+        *,
+        idle_seconds: float = 0,
     ) -> None:
-        self.scratch = Path(tempfile.mkdtemp(prefix="aot-compile-")).resolve()
         self._lock = threading.Lock()
-        self._ready: Future[Message] = Future()
-        self._waiting = {"": self._ready}
-        self.alive = True
+        self._idle_seconds, self._address = idle_seconds, None
+        self.scratch = Path()  # until there is a server
         always = {name: locate(name) for name in toolchain_packages()}
         driver = (str(OWN_FOLDER / part) for part in DRIVER)
         settings = {
             "own": str(OWN_FOLDER.parent),
             "path": search_path(),
-            "env": _environment(arch, env, self.scratch),
             "arch": arch,
-            "scratch": str(self.scratch),
             "prefixes": [sys.prefix, sys.exec_prefix],
             "user_site": [site.ENABLE_USER_SITE, site.getuserbase()],
             "toolchain": [*driver, *(path for paths in always.values() for path in paths)],
@@ -101,12 +107,42 @@ class ForkServer:
             "preload": list(preload),
             "stand_in": is_capture and arch != HOST,
             "dsl_library": str(installation.dsl_library),
-            "checked_at": installation.checked_at,
         }
+        if idle_seconds:
+            contents = installation.toolchain.parts, [package.digest for package in packages]
+            self._address = idle_servers.address([settings, env, contents, tempfile.gettempdir()])
+        if self._address and self._take_over(self._address, installation.checked_at):
+            _log.info("using the running compile server for %s", arch)
+            return
+        _log.info("starting a compile server for %s", arch)
+        self.scratch = Path(tempfile.mkdtemp(prefix="aot-compile-")).resolve()
+        self._expect_reply()
         args = ["-B", "-S", "-c", _BOOTSTRAP]
         with self._lock:
-            self._process = ChildProcess(args, self.scratch, (), {}, self._receive)
-        self._process.send(settings)
+            self._channel: Channel = ChildProcess(args, self.scratch, (), {}, self._receive)
+        own = {"env": _environment(arch, env, self.scratch), "scratch": str(self.scratch)}
+        self._channel.send(settings | own | {"checked_at": installation.checked_at})
+
+    def _expect_reply(self) -> None:
+        self._ready: Future[Message] = Future()
+        self._waiting = {"": self._ready}
+        self._ended = threading.Event()
+        self.alive, self._is_kept = True, False
+
+    def _take_over(self, address: str, checked_at: int) -> bool:
+        if not (connection := idle_servers.connect(address)):
+            return False
+        self._expect_reply()
+        with self._lock:
+            self._channel = SocketChannel(connection, self._receive)
+        self._channel.send({"checked_at": checked_at})
+        try:
+            self.scratch = Path(self._ready.result(_GRACE_SECONDS)["scratch"])
+        except (ServerLost, futures.TimeoutError):  # Another build was first, or it is stuck.
+            self._channel.hang_up()
+            self._ended.wait()
+            return False
+        return True
 
     @contextmanager
     def folder(self, limits: CompileLimits) -> Iterator[Path]:
@@ -134,24 +170,47 @@ class ForkServer:
                 raise ServerLost("the compile server ended. Build again.")
             self._waiting[folder.name] = ended
             memory = limits.memory_gib * 2**30
-            self._process.send({"name": folder.name, "seconds": limits.seconds, "memory": memory})
+            self._channel.send({"name": folder.name, "seconds": limits.seconds, "memory": memory})
         return ended.result()
 
-    def close(self) -> None:
+    def close(self, *, keep: bool = False) -> None:
+        """End the server. With `keep`, it waits for the next build if `idle_seconds` allows."""
         with self._lock:
-            self.alive = False
-        self._process.close(grace=3)
+            is_idle, self.alive = self.alive and not self._waiting, False
+        if keep and is_idle and self._address and not self._ready.result()["faults"]:
+            self._channel.send({"address": self._address, "seconds": self._idle_seconds})
+            if self._ended.wait(_GRACE_SECONDS) and self._is_kept:
+                idle_servers.stop_oldest(self._address)
+                return
+        self._end()
         shutil.rmtree(self.scratch, ignore_errors=True)
 
+    def _end(self) -> int | None:
+        """Return the exit status, which only the process that started the server can learn."""
+        if isinstance(self._channel, ChildProcess):
+            return self._channel.close(grace=_GRACE_SECONDS)
+        self._channel.hang_up()
+        return None
+
     def _receive(self, reply: Message | None) -> None:
-        if reply is not None:
+        if reply is None:
+            self._on_end()
+            self._ended.set()
+        elif "kept" in reply:
+            self._is_kept = True
+        else:
             self._waiting.pop(reply.get("job", "")).set_result(reply)
-            return
-        log = read_tail(self.scratch / "log", 2000)
+
+    def _on_end(self) -> None:
         with self._lock:
             self.alive = False
-            status = self._process.close(grace=3)
-            message = f"the compile server ended with status {status}. Build again.\n{log}"
+            if self._is_kept:
+                self._channel.detach()
+                return
+            log = read_tail(self.scratch / "log", 2000) if self.scratch.name else ""
+            status = self._end()
+            how = "" if status is None else f" with status {status}"
+            message = f"the compile server ended{how}. Build again.\n{log}"
             if status == os.EX_IOERR:
                 message = f"the compile server could not write a file. {scratch_advice()}"
             for waiting in self._waiting.values():

@@ -4,26 +4,25 @@ import json
 import logging
 import signal
 import threading
-from collections import Counter
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
-from dataclasses import asdict
+from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
-from aot.compiler import cubin, packages
-from aot.compiler.forkserver import CompileLimits, ForkServer, ServerLost, stage
+from aot.compiler import packages
+from aot.compiler.forkserver import CompileLimits, ServerLost, stage
 from aot.compiler.jobs import CompileJob, LinkJob, LowerJob, PackagesJob, link_job
-from aot.compiler.link import fixed_objects, least_glibc, link
+from aot.compiler.link import fixed_objects
 from aot.compiler.outcome import CompileResult, read_outcome
-from aot.compiler.toolchain import Installation, drop_in_fingerprint, find_installation
+from aot.compiler.parts import link_library
+from aot.compiler.servers import ServerPool
+from aot.compiler.toolchain import Installation, drop_in_fingerprint
 from aot.errors import BuildError
 from aot.jobs.protocol import Slot
 from aot.jobs.staging import check_paths, scratch_errors
-from aot.model.arch import HOST
 from aot.model.digests import canonical, digest, is_digest
-from aot.model.recipe import Context, Recipe, source_key, symbol_of
+from aot.model.recipe import Context, Recipe, source_key
 from aot.store import Store, checksummed
 
 _log = logging.getLogger(__name__)
@@ -38,23 +37,16 @@ class _SourceLost(BuildError):
     """A source file is missing from the store, or damaged there."""
 
 
-def server_key(recipe: Recipe) -> bytes:
-    """Recipes with equal keys can be forked from one server."""
-    variant, context = recipe.variant, recipe.context
-    installed = context.toolchain, context.packages, context.sources.preload
-    return canonical([variant.arch, variant.env, variant.kind == "capture", *installed])
-
-
 class Compiler:
-    """The handler of build jobs. It keeps up to `warm` idle fork servers for later compiles."""
+    """The handler of build jobs. `warm` and `one_build` are as for `ServerPool`."""
 
-    def __init__(self, installation: Installation, store: Store, warm: int) -> None:
+    def __init__(
+        self, installation: Installation, store: Store, warm: int, *, one_build: bool = False
+    ) -> None:
         self.installation, self._store, self._warm = installation, store, warm
-        self._lock = threading.Lock()
-        self._servers: dict[bytes, ForkServer] = {}  # the least recently used first
-        self._busy: Counter[ForkServer] = Counter()
+        self._servers = ServerPool(installation, warm, one_build)
+        self._lock, self._one_build = threading.Lock(), one_build
         self._sources: dict[str, dict[str, bytes]] = {}
-        self._closed = False
 
     def run(
         self,
@@ -72,10 +64,10 @@ class Compiler:
                 return self._link(job)
         return {name: package.digest for name, package in packages.resolve(job.imports).items()}
 
-    def prepare(self, recipe: Recipe) -> None:
-        """Start the server that `recipe` will need, and meanwhile get ready for its link."""
+    def prepare(self, recipe: Recipe, copies: int) -> None:
+        """Start the servers that `recipe` will need, and meanwhile get ready for its link."""
         # Errors are ignored here, because the compile itself reports them.
-        with suppress(BuildError, OSError), self._server(recipe) as server:
+        with suppress(BuildError, OSError), self._servers.use(recipe, copies) as server:
             # The server removes its scratch folder even if the build is killed.
             fixed_objects(self.installation, recipe.variant.arch, server.scratch)
 
@@ -145,7 +137,7 @@ class Compiler:
             try:
                 with (
                     scratch_errors("stage the compile"),
-                    self._server(recipe) as server,
+                    self._servers.use(recipe) as server,
                     server.folder(limits) as folder,
                 ):
                     write(folder)
@@ -162,45 +154,13 @@ class Compiler:
 
     def _link(self, job: LinkJob) -> list[str]:
         # Without this check, a message could store any library under any key.
-        if (
-            job.key
-            != link_job(job.description, job.objects, self.installation.toolchain.linker).key
-        ):
+        linker = self.installation.toolchain.linker
+        if not self._one_build and job.key != link_job(job.description, job.objects, linker).key:
             raise BuildError("the library's key does not match its content.")
-        records = self._store.each(
-            lambda key: checksummed.read_cached(self._store, key), job.objects
-        )
-        found = [record for record in records if record]
-        if len(found) < len(records):
-            return [key for key, record in zip(job.objects, records, strict=True) if not record]
-        pairs = list(zip(job.objects, found, strict=True))
-        limits = {symbol_of(key): record.header.get("limits") for key, record in pairs}
-        description = job.description.limited(limits)
-        library = link(self.installation, description, (record.payload for record in found))
-        probes: dict[str, set[tuple[str, ...]]] = {}  # by the context's digest
-        for key, record in pairs:
-            made = map(tuple, record.header.get("probes", ()))
-            probes.setdefault(key.split("/")[-2], set()).update(made)
-        header = {
-            "probes": {context: sorted(made) for context, made in probes.items()},
-            "limits": {symbol: terms for symbol, terms in limits.items() if terms},
-            "glibc": least_glibc(library),
-            "resources": {
-                key: [asdict(kernel) for kernel in cubin.resources(record.payload)]
-                for key, record in pairs
-            },
-            "seconds": round(sum(record.header["seconds"] for record in found), 3),
-        }
-        checksummed.write(self._store, job.key, header, library)
-        return []
+        return link_library(self.installation, self._store, job)
 
     def close(self) -> None:
-        with self._lock:
-            self._closed = True
-            servers = {*self._servers.values(), *self._busy}
-            self._servers.clear()
-        for server in servers:
-            server.close()
+        self._servers.close()
 
     def _files(self, context: Context) -> dict[str, bytes]:
         if (files := self._sources.get(context.digest)) is not None:
@@ -218,54 +178,6 @@ class Compiler:
         with self._lock:
             self._sources = dict([*self._sources.items(), (context.digest, files)][-self._warm :])
         return files
-
-    @contextmanager
-    def _server(self, recipe: Recipe | None) -> Iterator[ForkServer]:
-        """Recorded modules have no recipe. One server does for all, as each names its chip."""
-        key = server_key(recipe) if recipe else b""
-        with self._lock:
-            if self._closed:
-                raise BuildError("the build was stopped.")
-            server = self._servers.pop(key, None)
-            if server and not server.alive:
-                server.close()
-            if not server or not server.alive:
-                server = self._start(recipe) if recipe else self._start_bare()
-            self._servers[key] = server
-            self._busy[server] += 1
-            idle = [other for other, held in self._servers.items() if not self._busy[held]]
-            for other in idle[: max(0, len(self._servers) - self._warm)]:
-                self._servers.pop(other).close()
-        try:
-            yield server
-        finally:
-            with self._lock:
-                self._busy -= Counter([server])
-
-    def _start_bare(self) -> ForkServer:
-        installation = find_installation()
-        if installation.toolchain.parts != self.installation.toolchain.parts:
-            raise BuildError("the toolchain changed after the build was planned. Build again.")
-        return ForkServer(installation, HOST, {}, [], [])
-
-    def _start(self, recipe: Recipe) -> ForkServer:
-        variant, context = recipe.variant, recipe.context
-        # Look again, because the DSL may have been upgraded under a long-running worker.
-        installation = find_installation()
-        if installation.toolchain.parts != context.toolchain:
-            raise BuildError("the toolchain changed after the build was planned. Build again.")
-        found = packages.resolve(context.sources.imports)
-        for name in sorted({*found, *context.packages}):
-            if name not in found or found[name].digest != context.packages.get(name):
-                state = "differs from the build's" if name in found else "is not installed"
-                raise BuildError(
-                    f"the kernel imports the package {name!r}, which {state} where it compiles. "
-                    "Install the same packages there, and build again."
-                )
-        _log.info("starting a compile server for %s", variant.arch)
-        keyed = list(found.values())
-        preload, is_capture = context.sources.preload, variant.kind == "capture"
-        return ForkServer(installation, variant.arch, variant.env, keyed, preload, is_capture)
 
 
 def _read_object(folder: Path, outcome: CompileResult) -> checksummed.StoredRecord:

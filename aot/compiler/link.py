@@ -1,21 +1,29 @@
 """Link a kernel's objects and the dispatcher into a library."""
 
+import io
+import os
 import re
 import shutil
 import tempfile
 import threading
 from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from functools import partial
+from itertools import chain
 from pathlib import Path
 
 from aot.compiler import table
 from aot.compiler.c_compiler import run_cc
 from aot.compiler.toolchain import Installation
-from aot.errors import BuildError
+from aot.errors import AotError, BuildError
 from aot.model.arch import HOST
 from aot.model.description import Description
 from aot.model.digests import canonical
 from aot.model.release import least_cuda
 from aot.runtime import cuda
+from aot.store import cache_home, checksummed
+from aot.store.atomic import write_file
 
 _EXPORTS = (
     *(f"__tvm_ffi_{name}" for name in ("launch", "select", "bind", "recorder", "describe")),
@@ -34,24 +42,47 @@ _LINK = (
 )
 
 _lock = threading.Lock()
-_compiled: dict[tuple[str, bool], list[bytes]] = {}
+_compiled: dict[str, list[bytes]] = {}
 
 
 def fixed_objects(
     installation: Installation, arch: str, scratch: Path | None = None
 ) -> list[bytes]:
-    """Compile the C files that every library has, once. That takes longer than most links."""
-    key = installation.toolchain.digest, arch == HOST
+    """Compile the C files that every library has. That takes longer than most links.
+
+    The objects are kept in memory, and in the user's cache folder for later builds.
+    """
+    key = f"dispatchers/{installation.toolchain.digest}-{'host' if arch == HOST else 'gpu'}"
     with _lock:
         if key not in _compiled:
-            with tempfile.TemporaryDirectory(prefix="aot-link-", dir=scratch) as folder:
-                sources = [f"{name}.c" for name in _FIXED]
-                for name in (*sources, *(header.name for header in _NATIVE.glob("*.h"))):
-                    shutil.copyfile(_NATIVE / name, Path(folder, name))
-                gpu = [] if arch == HOST else ["-DAOT_CUDA"]
-                run_cc(installation.cc, *_compiling(installation), *gpu, "-c", *sources, cwd=folder)
-                _compiled[key] = [Path(folder, f"{name}.o").read_bytes() for name in _FIXED]
+            _compiled[key] = _recall(key) or _remember(key, _compile(installation, arch, scratch))
         return _compiled[key]
+
+
+def _compile(installation: Installation, arch: str, scratch: Path | None) -> list[bytes]:
+    with tempfile.TemporaryDirectory(prefix="aot-link-", dir=scratch) as folder:
+        sources = [f"{name}.c" for name in _FIXED]
+        for name in (*sources, *(header.name for header in _NATIVE.glob("*.h"))):
+            shutil.copyfile(_NATIVE / name, Path(folder, name))
+        gpu = [] if arch == HOST else ["-DAOT_CUDA"]
+        run_cc(installation.cc, *_compiling(installation), *gpu, "-c", *sources, cwd=folder)
+        return [Path(folder, f"{name}.o").read_bytes() for name in _FIXED]
+
+
+def _recall(key: str) -> list[bytes] | None:
+    if home := cache_home():
+        with suppress(OSError, AotError):
+            header, data = checksummed.decode(key, Path(home, key).read_bytes())
+            return list(map(io.BytesIO(data).read, header["sizes"]))
+    return None
+
+
+def _remember(key: str, objects: list[bytes]) -> list[bytes]:
+    if home := cache_home():
+        data = checksummed.encode(key, {"sizes": list(map(len, objects))}, b"".join(objects))
+        with suppress(OSError):
+            write_file(os.path.join(home, key), data, mode=0o600)
+    return objects
 
 
 def _compiling(installation: Installation) -> list[str]:
@@ -74,28 +105,42 @@ def link(installation: Installation, description: Description, objects: Iterable
         gpu = ["-Wl,--wrap=cudaLaunchKernelExC", str(installation.archive), runtimes[0]]
 
     # Every input has a relative name, so no path of this machine gets into the bytes.
-    with tempfile.TemporaryDirectory(prefix="aot-link-") as temporary:
-        folder = Path(temporary)
-        names = []
-        for position, data in enumerate([*fixed_objects(installation, description.arch), *objects]):
-            names.append(f"{position}.o")
-            (folder / names[-1]).write_bytes(data)
-        (folder / "objects").write_text("\n".join(names))
+    with (
+        tempfile.TemporaryDirectory(prefix="aot-link-") as scratch,
+        ThreadPoolExecutor(1) as side,
+    ):
+        folder, cc = Path(scratch), partial(run_cc, installation.cc, cwd=scratch)
         shutil.copyfile(_NATIVE / "dispatch.h", folder / "dispatch.h")
         (folder / "table.c").write_text(table.generate(description))
         (folder / table.DESCRIPTION_FILE).write_bytes(canonical(description.to_json()))
+        # `objects` may still be in the making, so the table compiles meanwhile.
+        compiled = side.submit(cc, *_compiling(installation), "-pipe", "-c", "table.c")
+        _write_objects(folder, chain(fixed_objects(installation, description.arch), objects))
         exports = "".join(f"{name}; " for name in _EXPORTS)
         (folder / "exports").write_text(f"{{ global: {exports}local: *; }};")
-        run_cc(
-            installation.cc,
-            *(*_compiling(installation), *_LINK, "table.c", "@objects", *gpu),
-            *(f"-L{installation.tvm_ffi / 'lib'}", "-ltvm_ffi", "-lm", "-o", "library.so"),
-            cwd=temporary,
-        )
+        compiled.result()
+        libraries = f"-L{installation.tvm_ffi / 'lib'}", "-ltvm_ffi", "-lm"
+        cc(*_LINK, "table.o", "@objects", *gpu, *libraries, "-o", "library.so")
         return (folder / "library.so").read_bytes()
+
+
+def merge(installation: Installation, objects: Iterable[bytes]) -> bytes:
+    """Return one object that holds all of these. Raises `BuildError` if linking fails."""
+    with tempfile.TemporaryDirectory(prefix="aot-link-") as folder:
+        _write_objects(Path(folder), objects)
+        run_cc(installation.cc, "-r", "-nostdlib", "@objects", "-o", "part.o", cwd=folder)
+        return Path(folder, "part.o").read_bytes()
+
+
+def _write_objects(folder: Path, objects: Iterable[bytes]) -> None:
+    with (folder / "objects").open("w") as listing:
+        for position, data in enumerate(objects):
+            (folder / f"{position}.o").write_bytes(data)
+            listing.write(f"{position}.o\n")
 
 
 def least_glibc(library: bytes) -> str:
     """Return the oldest glibc that has every symbol version which a library needs."""
-    versions = re.findall(rb"\0GLIBC_(\d+)\.(\d+)(?:\.\d+)?(?=\0)", library)
+    # A pattern that starts with a rare byte is searched for several times as quickly.
+    versions = re.findall(rb"GLIBC_(?<=\0GLIBC_)(\d+)\.(\d+)(?:\.\d+)?(?=\0)", library)
     return "{}.{}".format(*max(((int(a), int(b)) for a, b in versions), default=(2, 17)))

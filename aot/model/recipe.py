@@ -1,6 +1,6 @@
 """A recipe holds every input of a variant's compile, and no absolute path, time or host name."""
 
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -38,7 +38,7 @@ class Context:
         return digest_json(self.to_json())
 
     def to_json(self) -> dict[str, Any]:
-        parts = {"format": FORMAT, "sources": asdict(self.sources)}
+        parts = {"format": FORMAT, "sources": json_fields(self.sources)}
         return json_fields(self, "listed", "outside") | parts
 
     @classmethod
@@ -56,7 +56,7 @@ class Recipe:
     def _variant_digest(self) -> str:
         return digest_json(self.variant.to_json())
 
-    @property
+    @cached_property
     def key(self) -> str:
         """Where the object is cached. A context's objects share a prefix, to be listed at once."""
         return f"cache/objects/{self.context.digest}/{self._variant_digest}"

@@ -44,7 +44,7 @@ def dump(
         with scratch_errors("stage the sources"):
             store = open_store(stack.enter_context(tempfile.TemporaryDirectory(prefix="aot-")))
         pool = stack.enter_context(ThreadPoolExecutor(usable_cores()))
-        compiler = Compiler(installation, store, warm=1)
+        compiler = Compiler(installation, store, warm=1, one_build=True)
         executor = BuildExecutor(LocalExecutor(compiler, 1), toolchain, CompileLimits())
         stack.enter_context(closing(executor))
         discovery = Discovery(executor, store_url(None))

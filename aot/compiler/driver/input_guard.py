@@ -53,7 +53,7 @@ class InputGuard:
         self._scratch = _prefixes([settings["scratch"]])
         self._stdlib = _prefixes([sysconfig.get_path("stdlib"), os.path.dirname(os.__file__)])
         self._system = _prefixes(_SYSTEM)
-        self._checked_at = settings["checked_at"]
+        self.checked_at = settings["checked_at"]
         self._audited: set[str] = set()
         self._opened: set[str] = set()
         self._probes: dict[tuple[str, str], str] = {}
@@ -159,6 +159,10 @@ class InputGuard:
         """Make the next audit report `path`, as if it had been read."""
         self._opened.add(path)
 
+    def forget_reads(self) -> None:
+        """Leave the reads so far out of the next audit."""
+        self._opened.clear()
+
     def report(self) -> list[probes.Probe]:
         return [(*probe, state) for probe, state in self._probes.items()]
 
@@ -178,7 +182,7 @@ class InputGuard:
             if "/__pycache__/" in path or not os.path.isfile(path):
                 continue
             if (path + "/").startswith(self._installed):
-                if os.stat(path).st_ctime_ns > self._checked_at:
+                if os.stat(path).st_ctime_ns > self.checked_at:
                     faults.append(f"{path} changed while the build ran. Build again.")
             elif path in self._placeholders or not (
                 self.covers(path) or (path + "/").startswith(self._system) or distribution_of(path)

@@ -3,6 +3,8 @@
 It reads its settings as one line of JSON, answers with another, and then takes a job
 on each line and answers when that job ends. When its input closes, because the
 build ended or was killed, it kills its children and removes its scratch folder.
+
+A build that ends in order may instead tell it to wait on a socket for the next build.
 """
 
 import fcntl
@@ -21,6 +23,7 @@ from pathlib import Path
 from typing import Any
 
 from aot.compiler.driver.input_guard import InputGuard
+from aot.compiler.driver.sockets import wait_for_build
 from aot.errors import CompatibilityError, UsageError
 from aot.jobs.staging import is_failed_write
 
@@ -86,6 +89,7 @@ class _Server:
             # The kernel's own import will fail too, and say where.
             with suppress(Exception, SystemExit):
                 importlib.import_module(name)
+        self.first_files = self.files()
         # Frozen objects are never visited by a child's collector, so their pages stay shared.
         gc.freeze()
         gc.enable()
@@ -105,14 +109,41 @@ class _Server:
             if self.requests in ready:
                 if not (data := os.read(self.requests, 65536)):
                     return
-                *jobs, pending = (pending + data).split(b"\n")
-                for job in jobs:
-                    self.fork(json.loads(job), (self.requests, self.replies, wakeup, on_signal))
+                *messages, pending = (pending + data).split(b"\n")
+                for message in map(json.loads, messages):
+                    if "address" in message:
+                        self.stay(message["address"], message["seconds"])
+                    elif "checked_at" in message:
+                        # The next build has found the same content in the files, at this time.
+                        self.guard.checked_at = message["checked_at"]
+                        self.reply(faults=[], scratch=str(self.scratch))
+                    else:
+                        self.fork(message, (self.requests, self.replies, wakeup, on_signal))
             for child in list(self.children.values()):
                 self.watch(child)
 
+    def stay(self, address: str, seconds: float) -> None:
+        """Leave this build, and return when the next one has connected."""
+
+        def leave() -> None:
+            self.reply(kept=True)
+            os.close(self.requests)
+            os.close(self.replies)
+
+        # What its imports looked for outside their packages may change before the next build.
+        # And a file that a compile left in the server's own home could reach a later one.
+        if self.guard.report() or self.files() - self.first_files:
+            self.shut_down()
+        self.requests = wait_for_build(address, seconds, leave)
+        self.replies = os.dup(self.requests)
+
+    def files(self) -> set[str]:
+        return {f"{folder}/{name}" for folder, _, names in os.walk(self.scratch) for name in names}
+
     def fork(self, job: dict[str, Any], private: tuple[int, ...]) -> None:
         server = os.getpid()
+        # The server reads /proc for each child, and every later child would audit those reads.
+        self.guard.forget_reads()
         if pid := os.fork():
             self.children[pid] = _Child(job, pid, time.monotonic())
             return
