@@ -15,6 +15,11 @@ class AotError(Exception):
         NotFoundError
     """
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        # tvm-ffi marks an error that passes through it, and in 0.1.11 the mark has no pickle.
+        state = {name: one for name, one in vars(self).items() if name != "__tvm_ffi_error__"}
+        return type(self), self.args, state
+
 
 class UsageError(AotError, ValueError):
     """An argument, an option or a setting is invalid.

@@ -1,5 +1,6 @@
 """A folder with a small host kernel, for tests to change and build."""
 
+import importlib.metadata
 import json
 import os
 import subprocess
@@ -86,6 +87,10 @@ class Project:
         done = self.run(*args, "--json", **env)
         assert done.returncode == 0, done.stderr
         return json.loads(done.stdout)
+
+
+def dsl_version():
+    return tuple(map(int, importlib.metadata.version("nvidia-cutlass-dsl").split(".")[:2]))
 
 
 def counts(result):

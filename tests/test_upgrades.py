@@ -1,9 +1,11 @@
 """What earlier releases stored, made by their own code from this repository's history."""
 
 import shutil
+import sys
 
 import pytest
-from projects import ROOT, Project, python, run
+from projects import ROOT, Project, dsl_version, python, run
+from versions import matrix
 
 RELEASES = {"0.1.0": "7b599de", "0.2.0": "6901df2"}
 LAUNCH = """
@@ -12,6 +14,11 @@ LAUNCH = """
     aot.open("prod", store=sys.argv[1], cache_dir=sys.argv[2])["shift"](y + 10, y)
     print(aot.__version__, y[0])
 """
+
+
+def old_python():
+    """Those releases need DSL 4.9 and tvm-ffi 0.1.16."""
+    return sys.executable if dsl_version() >= (4, 9) else matrix.environment(matrix.NEWEST)
 
 
 class OldProject(Project):
@@ -26,11 +33,15 @@ class OldProject(Project):
         shutil.unpack_archive(self.root / "code.tar", self.code)
         self.edit("shift.yaml", ", float64]", "]")
 
+    def command(self, *args):
+        return [old_python(), *super().command(*args)[1:]]
+
     def old(self, *args):
         return self.json(*args, PYTHONPATH=self.code)
 
-    def launch_with_old_loader(self):
-        return python(LAUNCH, self.store, self.cache, cwd=self.root, PYTHONPATH=self.code)
+    def launch_with_old_loader(self, other=None):
+        project, settings = other or self, {"executable": old_python(), "PYTHONPATH": self.code}
+        return python(LAUNCH, project.store, project.cache, cwd=project.root, **settings)
 
 
 @pytest.fixture(scope="module", params=RELEASES)
@@ -72,8 +83,7 @@ def test_a_new_build_goes_on_from_an_old_one_and_the_old_loader_launches_it(stor
     (compiled,) = project.build(tag="prod").compiles
     assert "value step changed from 5 to 7" in str(compiled.why)
     assert project.shifted("prod") == 27
-    old = python(LAUNCH, project.store, project.cache, cwd=project.root, PYTHONPATH=stored.code)
-    assert old.endswith(" 27.0")
+    assert stored.launch_with_old_loader(project).endswith(" 27.0")
 
 
 def test_a_tuning_file_stays_current(tmp_path):
@@ -83,4 +93,4 @@ def test_a_tuning_file_stays_current(tmp_path):
     project.write("right.py", "def shift(x):\n    return 2 * x + 1\n")
     project.old("tune", project.folder)
     assert "basis:" in (project.folder / "shift.tuning").read_text()
-    assert project.build().warnings == []
+    assert project.json("build", project.folder)["warnings"] == []

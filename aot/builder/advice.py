@@ -28,6 +28,9 @@ def error_text(planned: Planned, outcome: CompileResult) -> str | None:
     names = [outcome.missing_file] if outcome.missing_file else []
     # The latest probe is the likeliest cause.
     names += [name for kind, name, _ in reversed(outcome.probes) if kind == NEARBY]
+    # Resolving a source's path looks at its folders, which are there.
+    present = {str(one) for name in planned.snapshot.sources.files for one in Path(name).parents}
+    names = [name for name in names if name not in present]
     if path := next(filter(os.path.exists, (root / name for name in names)), None):
         text += (
             "\nThe compile sees only the files in its cache key. Add "

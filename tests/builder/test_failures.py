@@ -7,7 +7,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from projects import counts, wait_for
+from projects import counts, dsl_version, wait_for
 
 import aot
 from aot.store import checksummed
@@ -72,7 +72,8 @@ def test_a_bad_variant_fails_alone_with_the_users_line(project):
         ("crashes", 12, "crashed with SIGSEGV"),
         ("hangs", 14, "timed out after 12 s"),
         ("eats", 16, "over 0.75 GiB of memory"),
-        ("mistypes", 20, "y[0, 1, 2] = x[0]"),
+        # DSL 4.6 finds this only after the trace, when no line is known.
+        *[("mistypes", 20, "y[0, 1, 2] = x[0]")] * (dsl_version() > (4, 6)),
         ("unbound", 22, "'z'"),
     ]:
         assert f"src/kérnels/my shift.py:{line}:" in errors[trouble]
@@ -103,6 +104,7 @@ def test_a_failed_build_leaves_the_tag_and_says_how_manifest_and_code_disagree(p
     assert "gives shift its parameter 'step'" in str(caught.value)
     assert "args has 'input', and shift has no such parameter" in str(caught.value)
     assert "launches a GPU kernel, so it cannot run on host" in str(caught.value)
+    assert "sources: [" not in str(caught.value)
     assert project.open().digest == good.release
 
 

@@ -130,7 +130,7 @@ def test_a_release_with_found_files_rebuilds_from_the_store_alone(nearby):
 
 def test_reading_what_the_key_only_names_fails_even_with_a_fallback(tmp_path):
     project, outside = empty_project(tmp_path), tmp_path / "elsewhere"
-    fallback = "try:\n    V = int({})\nexcept (OSError, ValueError):\n    V = 0"
+    fallback = "try:\n    V = int({})\nexcept Exception:\n    V = 0"
     reads = {
         "listed": 'sum(int(p.read_text()) for p in HERE.glob("*.txt"))',
         "hidden": 'open(".tiles").read()',

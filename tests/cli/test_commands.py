@@ -10,7 +10,7 @@ import sys
 import termios
 
 import pytest
-from projects import ROOT, Project, run
+from projects import ROOT, Project, dsl_version, run
 
 
 @pytest.fixture(scope="module")
@@ -86,7 +86,9 @@ def test_a_terminal_gets_a_progress_bar_on_standard_error(project):
 
 def test_the_demo_builds_every_example_and_checks_a_launch(project):
     first, second = (project.json("build", ROOT / "manifests") for _ in range(2))
-    assert (first["compiled"], first["warnings"]) == (first["variants"], [])
+    # The tuning files were measured with DSL 4.9, and are stale with any other.
+    assert all("are stale" in one and dsl_version() != (4, 9) for one in first["warnings"])
+    assert first["compiled"] == first["variants"]
     assert (second["cached"], second["release"]) == (first["variants"], first["release"])
     archs = {
         kernel["name"]: {library["arch"]: library["variants"] for library in kernel["libraries"]}

@@ -3,7 +3,8 @@
 import cutlass
 import cutlass.cute as cute
 from cutlass import Float32
-from cutlass.memory import SmemAllocator
+
+from aot.kernels.compat import SmemAllocator
 
 
 @cute.kernel

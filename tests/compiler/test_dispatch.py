@@ -22,6 +22,7 @@ from aot.model.matching import TensorInfo, mismatches
 from aot.model.release import Kernel
 from aot.model.signature_sets import diagnose, holds
 from aot.model.spec import Scalar, Signature, Tensor
+from aot.runtime import frameworks
 from aot.runtime.frameworks import describe
 from aot.runtime.native import Native
 
@@ -103,7 +104,8 @@ def info_of(tensor):
 
 def outcome(function, call):
     try:
-        return function(*call)
+        # As the loader does it, since tvm-ffi 0.1.11 takes no integer beyond int64.
+        return frameworks.call(function, call, {}, None)
     except RuntimeError as error:
         assert "accepts this call" in str(error)
         return "miss"

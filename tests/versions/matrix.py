@@ -6,7 +6,7 @@ A cell is a DSL and a CUDA flavour, such as 4.8.0-cu13. Environments are kept in
 """
 
 import fcntl
-import re
+import importlib.metadata
 import shutil
 import subprocess
 import sys
@@ -46,8 +46,7 @@ class Cell(NamedTuple):
     def requirements(self):
         flavour = "[cu13]" if self.cuda == 13 else ""
         pins = [f"nvidia-cutlass-dsl{flavour}=={self.dsl}", f"apache-tvm-ffi=={self.tvm_ffi}"]
-        constraints = (ROOT / "constraints.txt").read_text()
-        tools = re.findall(rf"^(?:{'|'.join(TOOLS)})==.*", constraints, re.M)
+        tools = [f"{name}=={importlib.metadata.version(name)}" for name in TOOLS]
         return [*pins, *CUDA[self.cuda], "numpy", "ml_dtypes", *tools]
 
 
@@ -61,12 +60,12 @@ CELLS = [
     Cell("4.9.0", 12, "0.1.16"),
     Cell("4.9.0", 13, "0.1.11"),
 ]
-OLDEST = CELLS[0]
+OLDEST, NEWEST = CELLS[0], Cell("4.9.0", 13, "0.1.16")
 
 
 def environment(cell):
     """Return the Python of an environment with the cell's compiler and this checkout."""
-    home = FOLDER / cell.name
+    home = FOLDER / f"{cell.name}-{cell.tvm_ffi}"
     python, stamp = home / "bin" / "python", home / "origin"
     origin = "\n".join([sys.version, str(ROOT), *cell.requirements])
     FOLDER.mkdir(exist_ok=True)

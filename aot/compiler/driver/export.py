@@ -32,6 +32,8 @@ from aot.model import conditions
 from aot.model.recipe import Recipe
 from aot.model.spec import INT32_MAX, Signature, Variant
 
+_NOT_ON_HOST = "launches a GPU kernel, so it cannot run on host. Remove that arch."
+
 
 def compile_recipe(recipe: Recipe, path: Path) -> list[str]:
     """Write the object to `path` and its limits beside it, and return warnings."""
@@ -89,7 +91,7 @@ def _compile_capture(recipe: Recipe, adapter: Any, binder: Binder, path: Path) -
 def _review(variant: Variant, binder: Binder, what: str, launches: bool) -> list[str]:
     """Return warnings about a compiled function."""
     if launches and variant.arch == "host":
-        raise Refusal(f"{what} launches a GPU kernel, so it cannot run on host. Remove that arch.")
+        raise Refusal(f"{what} {_NOT_ON_HOST}")
 
     warnings = []
     if variant.arch != "host" and not launches:
@@ -123,7 +125,13 @@ def export(
 
     def traced(*args: Any) -> None:
         nonlocal found
-        body(*args)
+        try:
+            body(*args)
+        except ValueError as error:
+            # DSL 4.6.2 cannot trace a launch on the stream of a host variant, which is None.
+            if arch == "host" and "cuda.launch_cfg.create" in str(error):
+                raise Refusal(f"this {_NOT_ON_HOST}") from None
+            raise
         # A wide signature is an expression's, whose kernel computes its own 64-bit addresses.
         if not signature.wide:
             limits = find_limits(signature, fakes, OFFSETS in long, narrow)
