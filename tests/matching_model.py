@@ -54,13 +54,17 @@ def is_same_view(a, b):
 
 @dataclass
 class Rules:
-    """One variant. A tensor of `args` has a `shape`, `order`, `align` and `out`."""
+    """One variant. A tensor of `args` has a `shape`, `order`, `align` and `out`.
+
+    It may have `strides` and `multiples`. An argument with no `dtype` is absent.
+    """
 
     args: list
     conditions: list  # pairs of a text and its divisor
     group: object
     wide: bool = False
     overlap: str = "any"
+    derived: list = ()  # the texts of values that must fit int8
 
     def accepts(self, call):
         sizes = {}
@@ -68,14 +72,37 @@ class Rules:
             return False
         if not all(self.fits(*pair, sizes) for pair in zip(self.args, call, strict=True)):
             return False
+        if not self.bind_strides(call, sizes):
+            return False
+        for arg, value in zip(self.args, call, strict=True):
+            if any(arg.name in text for text, _ in self.conditions):
+                sizes[arg.name] = value
         try:
+            if not all(-128 <= eval(text, {}, sizes) <= 127 for text in self.derived):
+                return False
             overflows = any("461168" in text and sizes[text[0]] > 1 for text, _ in self.conditions)
             holds = not overflows and all(eval(text, {}, sizes) for text, _ in self.conditions)
         except ZeroDivisionError:
             return False
         return holds and not self.overlaps(call)
 
+    def bind_strides(self, call, sizes):
+        """Whether strides agree with others of their name. If so, `sizes` gets their values."""
+        named = {}
+        for arg, value in self.tensors(call):
+            for name, size, stride in zip(arg.strides, value.shape, value.strides, strict=False):
+                if isinstance(name, str) and name != "_":
+                    named.setdefault(name, []).extend([] if 0 in value.shape else [(size, stride)])
+        for name, uses in named.items():
+            sizes.setdefault(name, uses[0][1] if uses else 0)
+        return all(
+            all(stride == sizes[name] for _, stride in uses) or all(size == 1 for size, _ in uses)
+            for name, uses in named.items()
+        )
+
     def fits(self, arg, value, sizes):
+        if not hasattr(arg, "dtype"):
+            return value is None
         if not hasattr(arg, "shape"):
             if arg.dtype == "float32":
                 return type(value) is float or (type(value) is int and -(2**63) <= value < 2**64)
@@ -93,6 +120,10 @@ class Rules:
         if 0 in value.shape:
             return True
         needed = dense(value.shape, arg.order) if arg.order else [*value.strides[:-1], 1]
+        for axis, rule in enumerate(arg.strides):
+            needed[axis] = rule if isinstance(rule, int) else value.strides[axis]
+        for axis, multiple in enumerate(arg.multiples):
+            needed[axis] -= needed[axis] % multiple
         strides = zip(value.shape, value.strides, needed, strict=True)
         aligned = (value.address + value.offset) % arg.align == 0
         return aligned and all(size == 1 or have == need for size, have, need in strides)
@@ -115,7 +146,8 @@ class Rules:
         for text, divisor in self.conditions:
             divisors[text[0]] = max(divisors.get(text[0], 1), divisor)
         fixed = sum(isinstance(size, int) for tensor in tensors for size in tensor.shape)
-        return fixed, math.prod(t.align for t in tensors), math.prod(divisors.values())
+        multiples = math.prod(math.prod(tensor.multiples) for tensor in tensors)
+        return fixed, math.prod(t.align for t in tensors), math.prod(divisors.values()), multiples
 
     def skips(self, call):
         """Whether there is nothing that it could write."""

@@ -1,9 +1,10 @@
-"""The manifests over QuACK and FlashAttention: one real variant of each, and their rules."""
+"""The manifests over QuACK, FlashAttention and CUTLASS: a real variant of most, and their rules."""
 
 import json
 import math
 import re
 import shutil
+import sys
 
 import pytest
 from gpu.prebuilt import LIBRARIES, library_python
@@ -15,8 +16,21 @@ from aot.builder.plan import plan
 from aot.compiler import cubin, packages
 from aot.compiler.toolchain import find_installation
 from aot.manifest import load
+from aot.model.matching import TensorInfo, mismatches
 from aot.store import checksummed, open_store, releases
 from aot.store.provenance import read_recipes
+
+# What each kernel's GPU function is named for, and the packages that its key must cover.
+QUACK, FLASH = {"quack", "torch", "triton"}, {"flash_attn", "quack", "torch", "triton"}
+SYMBOLS = {
+    "quack_rmsnorm": ("RMSNorm", QUACK),
+    "quack_rmsnorm_backward": ("RMSNormBackward", QUACK),
+    "quack_softmax": ("Softmax", QUACK),
+    "flash_attention_capped": ("FlashAttentionForwardSm90", FLASH),
+    "flash_attention_varlen": ("FlashAttentionForwardSm90", FLASH),
+    "flash_attention_paged": ("FlashAttentionForwardSm90", FLASH),
+    "cutlass_gemm": ("Sm80TensorOpGemmKernel", set()),
+}
 
 
 def copy_of_examples(root):
@@ -35,36 +49,44 @@ def variants_of(path):
 
 @pytest.fixture(scope="module")
 def built(tmp_path_factory):
-    """Each kernel's recipe and object."""
+    """Each kernel's variant and object."""
+    assert run([sys.executable, LIBRARIES / "fetch_cutlass.py"]).returncode == 0
     project = copy_of_examples(tmp_path_factory.mktemp("libraries"))
     project.edit("quack_rmsnorm.yaml", ", float32]", "]")
     project.edit("flash_attention_capped.yaml", "[30, 50]", "[30]")
-    paths = (project.folder / f"{n}.yaml" for n in ("quack_rmsnorm", "flash_attention_capped"))
+    project.edit("flash_attention_paged.yaml", "[16, 128]", "[128]")
+    project.edit("quack_softmax.yaml", ", 32768]", "]")
+    paths = (project.folder / f"{name}.yaml" for name in SYMBOLS)
     done = run([library_python(), *project.command("build", *paths, "--json")[1:]])
     assert done.returncode == 0, done.stderr
     report, store = json.loads(done.stdout), open_store(project.store)
-    assert (report["compiled"], report["warnings"]) == (2, [])
+    assert (report["compiled"], report["warnings"]) == (len(SYMBOLS), [])
     found = {}
     for name, kernel in releases.read_index(store, report["release"]).kernels.items():
-        ((_, recipe, *_),) = read_recipes(store, report["release"], kernel.libraries["sm_90a"])
-        found[name] = recipe, checksummed.read_cached(store, recipe.key).payload
+        (variant,) = read_recipes(store, report["release"], kernel.libraries["sm_90a"])
+        found[name] = variant, checksummed.read_cached(store, variant.recipe.key).payload
     return found
 
 
-@pytest.mark.parametrize(
-    ("kernel", "package", "symbol"),
-    [
-        ("quack_rmsnorm", "quack", "RMSNorm"),
-        ("flash_attention_capped", "flash_attn", "FlashAttentionForwardSm90"),
-    ],
-)
-def test_a_librarys_kernel_builds_with_no_gpu_and_is_keyed_by_its_packages(
-    built, kernel, package, symbol
-):
-    recipe, data = built[kernel]
+@pytest.mark.parametrize("kernel", SYMBOLS)
+def test_a_librarys_kernel_builds_with_no_gpu_and_is_keyed_by_its_packages(built, kernel):
+    (variant, data), (symbol, needed) = built[kernel], SYMBOLS[kernel]
     (resources,) = cubin.resources(data)
     assert symbol in resources.name
-    assert {package, "quack", "torch", "triton"} <= set(recipe.context.packages)
+    assert needed <= set(variant.recipe.context.packages)
+
+
+def test_softmax_takes_what_quack_compiled(built):
+    assert str(built["quack_softmax"][0].signature) == (
+        "(mX: bfloat16[mX_0, 4096] strided by 8, mO: bfloat16[mX_0, 4096] strided by 8 out)"
+    )
+
+
+@pytest.mark.parametrize(("row", "faults"), [(3 * 4096, []), (4100, ["mX.stride_multiple"])])
+def test_rmsnorm_takes_a_slice_whose_rows_are_aligned(built, row, faults):
+    x, y = (TensorInfo("bfloat16", (9, 4096), (step, 1), 4096) for step in (row, 4096))
+    call = x, TensorInfo("bfloat16", (4096,), (1,), 4096), y, 1e-6
+    assert [one.field for one in mismatches(built["quack_rmsnorm"][0].signature, call)] == faults
 
 
 def test_each_soft_cap_is_its_own_cache_entry():

@@ -153,7 +153,7 @@ def stand_ins(args: Sequence[object], signature: Signature | None) -> Call:
     call = signature.call if signature else ()
     tied = {at for at, arg in enumerate(call) if signature and arg.name in signature.tied}
     return tuple(
-        value if at in tied and type(value) is int and value.bit_length() < 64 else stand_in(value)
+        value if at in tied and isinstance(value, int) and abs(value) <= 2**63 else stand_in(value)
         for at, value in enumerate(args)
     )
 

@@ -111,19 +111,20 @@ def _expand(signature: "Signature", address: int) -> "Call":
     from dataclasses import replace
 
     from aot.model.matching import TensorInfo
-    from aot.model.spec import Absent, Scalar
+    from aot.model.spec import Absent, Tensor
 
     words = (ctypes.c_int64.from_address(at).value for at in itertools.count(address + 8, 8))
     call: list[Argument] = []
     for arg in signature.call:
-        if isinstance(arg, Absent) or arg.name in signature.tied:
-            value = next(words)
-            call.append(None if isinstance(arg, Absent) else value)
-            continue
-        if isinstance(arg, Scalar):
+        if not isinstance(arg, Tensor):
             bits = next(words)
-            edge = -(1 << -bits) if bits < 0 else (1 << min(bits, 64)) - 1
-            call.append(True if bits == _BOOLEAN else edge if bits else 0.0)
+            if arg.name in signature.tied:
+                call.append((bool if bits == _BOOLEAN else int)(next(words)))
+            elif isinstance(arg, Absent):
+                call.append(None)
+            else:
+                edge = -(1 << -bits) if bits < 0 else (1 << min(bits, 64)) - 1
+                call.append(True if bits == _BOOLEAN else edge if bits else 0.0)
             continue
         shape = tuple(itertools.islice(words, len(arg.shape)))
         strides = tuple(itertools.islice(words, len(shape) if arg.order is None else 0))

@@ -84,7 +84,7 @@ def mismatches(signature: Signature, args: Sequence[Any]) -> list[Mismatch]:
         else:
             found.append(_differs(arg.name, _kind(value), "a tensor"))
     known |= {name: size for name, (size, _) in sizes.items()}
-    if not found and any(tensor.strides for tensor in signature.tensors):
+    if any(tensor.strides for tensor in signature.tensors):
         found += _named_strides(signature, args, known)
     for one in signature.derived:
         if known.keys() >= {*conditions.names(one.value)} and not conditions.evaluate(
@@ -128,7 +128,10 @@ def _named_strides(
 ) -> Iterator[Mismatch]:
     """Check that strides with one name are equal, and add their values to `known`."""
     pairs = zip(signature.call, args, strict=True)
-    tensors = ((arg, one.shape, one.strides) for arg, one in pairs if isinstance(arg, Tensor))
+    given = [(arg, one) for arg, one in pairs if isinstance(arg, Tensor)]
+    if not all(isinstance(one, TensorInfo) and len(one.shape) == len(t.shape) for t, one in given):
+        return
+    tensors = ((arg, one.shape, one.strides) for arg, one in given)
     for name, uses in strides.named_uses(tensors).items():
         value = known.setdefault(name, uses[0].stride)
         other = next((use for use in uses if use.stride != value), None)

@@ -1,5 +1,5 @@
 # yaml-language-server: $schema=../../aot/manifest/schema.json
-# quack_rmsnorm(x, weight, y, eps)
+# quack_rmsnorm(x, weight, y, eps), where x may be a slice of a fused tensor
 kernel: quack_rmsnorm
 capture: quack_calls.py:rmsnorm
 arch: sm_90a
@@ -9,7 +9,7 @@ matrix:
   dtype: [bfloat16, float32]
   hidden: [4096]
 args:
-  mX: {dtype: $dtype, shape: [m, $hidden]}
+  mX: {dtype: $dtype, shape: [m, $hidden], layout: strided, stride_multiple: 8}
   mW: {dtype: $dtype, shape: [$hidden]}
   mO: {dtype: $dtype, shape: [m, $hidden], out: true}
   eps: float32

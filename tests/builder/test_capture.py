@@ -279,7 +279,7 @@ def test_pick_needs_a_capture(project):
 def test_the_schema_takes_captures(project):
     schema = json.loads((ROOT / "aot/manifest/schema.json").read_text())
     examples = list((ROOT / "examples/libraries").glob("*.yaml"))
-    assert len(manifest.load(examples)) == 5
+    assert len(manifest.load(examples)) == 10
     for path in (*examples, write(project, "picked", **GOOD["by_number"])):
         jsonschema.validate(yaml.safe_load(path.read_text()), schema)
 

@@ -13,15 +13,16 @@ from stand_ins import CPU, CUDA, FakeTensor, answering
 
 from aot.compiler.link import link
 from aot.compiler.toolchain import find_installation
+from aot.manifest import arithmetic
 from aot.manifest.nodes import Node, Problems
-from aot.manifest.signature import read_require
-from aot.metrics.calls import Pattern, stand_in
+from aot.manifest.signature import with_require
+from aot.metrics.calls import Pattern, stand_ins
 from aot.metrics.recorder import Recorder
 from aot.model.description import Description, LibraryVariant
 from aot.model.matching import TensorInfo, mismatches
 from aot.model.release import Kernel
 from aot.model.signature_sets import diagnose, holds
-from aot.model.spec import Scalar, Signature, Tensor
+from aot.model.spec import Absent, Derived, Scalar, Signature, Tensor
 from aot.runtime import frameworks
 from aot.runtime.frameworks import describe
 from aot.runtime.native import Native
@@ -30,12 +31,13 @@ SIZES = [0, 1, 1, 2, 3, 4, 6, 8, 8]
 
 
 def signature_of(rules):
-    plain = Signature(tuple(rules.args), wide=rules.wide)
+    values = (arithmetic.parse(Node(text, 1, text), "", str) for text in rules.derived)
+    derived = [Derived(f"d{i}", 0, "int8", value) for i, value in enumerate(values)]
     texts = Node([Node(text, 1, text) for text, _ in rules.conditions], 1)
     problems = Problems("")
-    terms = read_require(texts, plain.dimensions, {}, problems)
+    signature = with_require(Signature.of([*derived, *rules.args]), texts, {}, problems)
     assert not problems.found
-    return replace(plain, require=terms)
+    return replace(signature, wide=rules.wide)
 
 
 def random_variant(rng, ranks):
@@ -57,6 +59,38 @@ def random_variant(rng, ranks):
     return Rules(args, conditions, rng.choice([0, 0, 2**59 + 7]), rng.random() < 0.3)
 
 
+def with_newer_kinds(rng, rules):
+    """Give a variant some of: stride rules, an absent argument, tied and derived scalars."""
+    args, names = list(rules.args), Signature(tuple(rules.args)).dimensions
+    conditions = list(rules.conditions)
+    for position, arg in enumerate(args):
+        if isinstance(arg, Tensor) and rng.random() < 0.6:
+            strides = [
+                rng.choice([1, 1, 8, "_", "_", "s", "s", "t", *names[:1]]) for _ in arg.shape
+            ]
+            multiples = [rng.choice([1, 1, 2, 3, 4]) for _ in arg.shape]
+            args[position] = arg.with_strides(rng.choice([strides, strides, None]), multiples)
+        elif position and not getattr(arg, "shape", ()) and rng.random() < 0.3:
+            args[position] = Absent(arg.name, position)
+        elif isinstance(arg, Scalar) and arg.dtype != "float32" and rng.random() < 0.7:
+            conditions.append((f"{arg.name} <= {rng.choice([*names, 1, 127])}", 1))
+    strides = Signature.of(args).stride_names
+    conditions += [(f"{name} != 3", 1) for name in strides if rng.random() < 0.3]
+    texts = ["A * 20", "100 // (A - 1)", "A"]
+    derived = [rng.choice(texts).replace("A", n) for n in names + strides if rng.random() < 0.2]
+    return replace(rules, args=args, conditions=conditions, derived=derived)
+
+
+def random_strides(rng, arg, shape, sizes):
+    if arg.order or not (arg.strides or arg.multiples):
+        return dense(shape, arg.order or range(len(shape))[::-1])
+    named = {"s": 12, "t": rng.choice([3, 12]), **sizes}
+    return [
+        rule if isinstance(rule, int) else named.get(rule, multiple * rng.choice([1, 2, 3]))
+        for rule, multiple in arg.stride_rules
+    ]
+
+
 def random_call(rng, variant):
     """A call near what `variant` accepts."""
     sizes = {name: rng.choice(SIZES) for name in "mnk"}
@@ -64,12 +98,15 @@ def random_call(rng, variant):
         sizes["m"], sizes["n"], sizes["k"] = 2**31, 1, 1
     call = []
     for arg in variant.args:
+        if isinstance(arg, Absent):
+            call.append(rng.choice([None] * 9 + [0]))
+            continue
         if isinstance(arg, Scalar):
-            call.append(rng.choice([0, 1, 1, 1, True, 127, 128, -1, 0.5, None, 2**70]))
+            call.append(rng.choice([0, 1, 1, 1, True, False, 127, 128, -1, 0.5, None, 2**70]))
             continue
         shape = [sizes.get(size, size) for size in arg.shape]
         shape = [1 if size > 8 and size in shape[:i] else size for i, size in enumerate(shape)]
-        strides = dense(shape, arg.order or range(len(shape))[::-1])
+        strides = random_strides(rng, arg, shape, sizes)
         tensor = FakeTensor(arg.dtype, shape, strides, 4096 + rng.choice([0, 0, 0, 2, 16]))
         axis = rng.randrange(len(shape))
         match rng.randrange(40):
@@ -111,11 +148,12 @@ def outcome(function, call):
         return "miss"
 
 
-@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.parametrize("seed", range(9))
 def test_the_dispatcher_and_the_explanation_follow_the_rules(seed, tmp_path):
     rng = random.Random(seed)
     ranks = [rng.randint(1, 3), *(rng.randint(0, 2) for _ in range(seed % 3))]
     variants = [random_variant(rng, ranks + [0] * (i % 9 == 8)) for i in range(60)]
+    variants = [with_newer_kinds(rng, one) if seed >= 6 else one for one in variants]
     members = [
         LibraryVariant({}, v.group, f"v{i}", signature_of(v)) for i, v in enumerate(variants)
     ]
@@ -140,11 +178,12 @@ def test_the_dispatcher_and_the_explanation_follow_the_rules(seed, tmp_path):
     assert min(seen["miss"], seen["one"], seen["several"]) > 10, seen
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", range(5))
 def test_what_is_recorded_of_a_call_is_judged_as_the_call_itself(seed, tmp_path):
     rng = random.Random(seed)
-    ranks = [rng.randint(1, 2), *[1, 0][:seed]]
+    ranks = [rng.randint(1, 2), *[1, 0][: min(seed, 2)]]
     variants = [random_variant(rng, ranks) for _ in range(30)]
+    variants = [with_newer_kinds(rng, one) if seed >= 3 else one for one in variants]
     members = [LibraryVariant({}, 0, f"v{i}", signature_of(v)) for i, v in enumerate(variants)]
     load(members, tmp_path)
     native = Native(ctypes.CDLL(str(tmp_path / "library.so")))
@@ -155,6 +194,11 @@ def test_what_is_recorded_of_a_call_is_judged_as_the_call_itself(seed, tmp_path)
     def verdicts(call):
         return [not mismatches(member.signature, call) for member in members]
 
+    def judged_like(one, verdicts):
+        """An integer's value is recorded only if the variant that met the call names it."""
+        known = set(members[one].signature.tied)
+        return [v for v, m in zip(verdicts, members, strict=True) if known >= {*m.signature.tied}]
+
     seen = Counter()
     for _ in range(500):
         near = rng.randrange(len(variants))
@@ -163,7 +207,9 @@ def test_what_is_recorded_of_a_call_is_judged_as_the_call_itself(seed, tmp_path)
             continue
         expected = [variant.accepts(call) for variant in variants]
         given = [info_of(v) if isinstance(v, FakeTensor) else v for v in call]
-        assert verdicts([stand_in(value) for value in given]) == expected, call
+        assert verdicts(given) == expected, call
+        reduced = stand_ins(given, members[near].signature)
+        assert judged_like(near, verdicts(reduced)) == judged_like(near, expected), call
         assert all(expected[a] for a, b in held if expected[b]), call
         if superset := diagnose(kernel, members[near].signature, given).superset:
             assert not mismatches(superset, given), call
@@ -176,7 +222,11 @@ def test_what_is_recorded_of_a_call_is_judged_as_the_call_itself(seed, tmp_path)
         if [outcome(function, call) for _ in range(2)] != ["miss", "miss"]:
             ((activity, _),) = recorder.drain()
             (recorded,) = activity.calls
-            assert (activity.count, activity.partial, verdicts(recorded)) == (2, False, expected)
+            assert (activity.count, activity.partial) == (2, False)
+            served = next(
+                i for i, m in enumerate(members) if m.signature == activity.pattern.superset
+            )
+            assert judged_like(served, verdicts(recorded)) == judged_like(served, expected), call
             seen["hit"] += 1
     assert min(seen["hit"], seen["superset"]) > 10, seen
     assert held or seed

@@ -48,6 +48,7 @@ def build(store, tag):
     if tag in CANDIDATES:
         command = [sys.executable, "-m", "aot", "tune", CANDIDATES[tag], "--prepare"]
     else:
+        subprocess.run([sys.executable, LIBRARIES / "fetch_cutlass.py"], check=True)
         command = [library_python(), "-m", "aot", "build", *LIBRARY_RELEASES[tag]]
     command += ["--arch", "sm_90a", "--store", store, "--tag", tag, "--json"]
     return json.loads(subprocess.check_output(command))["release"]

@@ -1,4 +1,4 @@
-"""QuACK's and FlashAttention's kernels from a release, against torch."""
+"""QuACK's, FlashAttention's and CUTLASS's kernels from a release, against torch."""
 
 import sys
 
@@ -51,6 +51,15 @@ def test_cross_entropy_matches_torch(kernels, torch, random):
     cross_entropy = torch.nn.functional.cross_entropy
     expected = cross_entropy(x.float(), target, ignore_index=-7, reduction="none")
     torch.testing.assert_close(loss, expected, rtol=1e-5, atol=1e-4)
+
+
+@pytest.mark.parametrize(("m", "n", "k"), [(1, 8, 8), (333, 264, 1000), (1024, 1024, 1024)])
+def test_cutlasss_gemm_of_padded_matrices_matches_torch(kernels, torch, random, m, n, k):
+    a, b, padded = random(m, k + 8)[:, :k], random(n, k + 16)[:, :k].T, random(m, n + 8)
+    margin = padded[:, n:].clone()
+    kernels["cutlass_gemm"](a, b, padded[:, :n])
+    torch.testing.assert_close(padded[:, :n].float(), a.float() @ b.float(), **CLOSE)
+    assert torch.equal(padded[:, n:], margin)
 
 
 def attention(q, k, v, scale, causal, cap=None):

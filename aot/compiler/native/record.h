@@ -10,8 +10,8 @@ static void summarise(const Variant* variant, const TVMFFIAny* args, int32_t cou
     for (int32_t axis = 0; axis < arg->rank; axis++) *words++ = tensor->shape[axis];
     for (int32_t axis = 0; arg->kind == STRIDED && axis < arg->rank; axis++)
       *words++ = stride_of(tensor, axis);
-    if (arg->rank) *words++ = alignment_of(arg, address_of(tensor));
-    else *words++ = arg->name >= 0 ? args[i].v_int64 : range_of(&args[i]);
+    *words++ = arg->rank ? alignment_of(arg, address_of(tensor)) : range_of(&args[i]);
+    if (arg->name >= 0) *words++ = args[i].v_int64;
   }
 }
 
@@ -31,7 +31,7 @@ __attribute__((noinline, cold)) static bool add_call(Seen* seen, uint64_t slot, 
   /* Counted first, so that the slots never fill and a search always ends. */
   if (__atomic_add_fetch(&seen->count, 1, __ATOMIC_RELAXED) > SEEN_CALLS) return true;
   size_t length = 1;
-  for (int32_t i = 0; i < count; i++) length += 2 * arg_of(variant, i)->rank + 1;
+  for (int32_t i = 0; i < count; i++) length += 2 * arg_of(variant, i)->rank + 2;
   int64_t* call = malloc(length * sizeof *call);
   if (!call) return __atomic_store_n(&seen->count, SEEN_CALLS + 1, __ATOMIC_RELAXED), true;
   call[0] = hash;
