@@ -1,5 +1,6 @@
 import os
 import secrets
+import shutil
 
 import pytest
 from projects import Project
@@ -17,7 +18,11 @@ def own_environment(tmp_path_factory):
                 patch.delenv(name)
         patch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache-home")))
         patch.setenv("AWS_EC2_METADATA_DISABLED", "true")
+        # The tests' builds share compile servers, which end when their sockets are gone.
+        patch.setenv("AOT_COMPILE_SERVER_SECONDS", "90")
         yield
+        for sockets in list(tmp_path_factory.getbasetemp().glob("**/cute-aot/servers")):
+            shutil.rmtree(sockets, ignore_errors=True)
 
 
 @pytest.fixture

@@ -81,7 +81,8 @@ class Project:
         return [sys.executable, "-m", "aot", *map(str, args), "--store", str(self.store)]
 
     def run(self, *args, **env):
-        return run(self.command(*args), cwd=self.root, **env)
+        # Without the working folder on sys.path, as under `aot`, projects share compile servers.
+        return run(self.command(*args), cwd=self.root, PYTHONSAFEPATH=1, **env)
 
     def json(self, *args, **env):
         done = self.run(*args, "--json", **env)

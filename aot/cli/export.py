@@ -2,7 +2,8 @@
 
 from argparse import Namespace
 
-from aot.cli.command import Report, command, flag, given, option
+from aot.cli.command import Report, command, flag, given, option, warn
+from aot.cli.operations import SIGN
 from aot.errors import UsageError
 from aot.store import open_store
 
@@ -14,6 +15,7 @@ from aot.store import open_store
     option("--name", help="the wheel's name (aot-kernels)"),
     option("--version", help="the wheel's version (the time at which the tag moved)"),
     flag("--oci", "write an OCI image layout, for a Kubernetes image volume"),
+    SIGN,
 )
 def export(args: Namespace) -> Report:
     """Copy one release into a new store in a folder, into wheels, or into an image."""
@@ -26,16 +28,17 @@ def export(args: Namespace) -> Report:
     if args.wheel:
         from aot.workflows.wheel import export_wheels
 
-        done = export_wheels(store, args.ref, args.folder, **naming)
+        done = export_wheels(store, args.ref, args.folder, signers=args.sign, **naming)
         place = " and ".join(wheel["path"] for wheel in done["wheels"])
     elif args.oci:
         from aot.workflows.oci import export_image
 
-        done = export_image(store, args.ref, args.folder)
+        done = export_image(store, args.ref, args.folder, args.sign)
         place = f"the image {done['image']} ({done['digest']})"
     else:
         from aot.workflows.copying import export
 
-        done = export(store, args.ref, args.folder)
+        done = export(store, args.ref, args.folder, args.sign)
         place = done["store"]
+    warn(done["warnings"])
     return Report(done, f"{done['release']} is in {place}, as {', '.join(done['tags'])}")

@@ -30,7 +30,7 @@ from aot.store import logs
 # In the order of `aot --help`.
 COMMANDS = (
     *(run.run, manifests.init, manifests.check, build.build, verify.verify, tune.tune),
-    *(releases.show, releases.diff, operations.tag, operations.rollback),
+    *(releases.show, releases.diff, operations.tag, operations.rollback, operations.sign),
     *(releases.fetch, export.export, misses.misses, cover.cover, dashboard.dashboard),
     *(releases.audit, operations.gc, operations.doctor, manifests.schema, dump.dump),
 )

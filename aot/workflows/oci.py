@@ -12,6 +12,7 @@ from aot.model.digests import canonical, digest
 from aot.store import Store
 from aot.store.atomic import write_file
 from aot.workflows.packing import Staged, staged
+from aot.workflows.promote import KeyFiles
 
 _TYPE = "application/vnd.oci.image.{}.v1+json".format
 _LAYER = "application/vnd.oci.image.layer.v1.tar"
@@ -20,12 +21,12 @@ _ARCHITECTURES = {"x86_64": "amd64", "aarch64": "arm64"}
 _IMAGE_TAG = re.compile(r"[A-Za-z0-9]+([._-][A-Za-z0-9]+)*")
 
 
-def export_image(store: Store, ref: str, folder: str) -> dict[str, Any]:
+def export_image(store: Store, ref: str, folder: str, signers: KeyFiles = ()) -> dict[str, Any]:
     """Write an image of a release into `folder`, which is empty or holds this same image.
 
     The image is named as the tag is, or `latest`. It has a manifest for each host in the release.
     """
-    with staged(store, ref, folder) as release:
+    with staged(store, ref, folder, signers) as release:
         layer = Path(release.scratch, "layer")
         layer_digest = _write_layer(layer, release)
         blobs: dict[str, bytes] = {}
@@ -62,6 +63,7 @@ def export_image(store: Store, ref: str, folder: str) -> dict[str, Any]:
     return {
         "release": release.release,
         "tags": release.tags,
+        "warnings": release.warnings,
         "image": f"oci:{os.path.abspath(folder)}:{name}",
         "digest": image["digest"],
     }

@@ -13,6 +13,7 @@ from aot.store import Store, checksummed, tags
 from aot.store.contents import Contents
 from aot.store.directory import DirectoryStore
 from aot.workflows.copying import export
+from aot.workflows.promote import KeyFiles
 
 
 @dataclass(frozen=True)
@@ -22,10 +23,11 @@ class Staged:
     contents: Contents
     files: dict[str, Path]  # by store key, in sorted order
     scratch: str  # a temporary folder on the destination's file system
+    warnings: list[str]
 
 
 @contextlib.contextmanager
-def staged(store: Store, ref: str, folder: str) -> Iterator[Staged]:
+def staged(store: Store, ref: str, folder: str, signers: KeyFiles = ()) -> Iterator[Staged]:
     """Export a release to a temporary folder in `folder`, which is where its archives go.
 
     Tag histories and verification results are left out, as they change while the release does not.
@@ -33,7 +35,7 @@ def staged(store: Store, ref: str, folder: str) -> Iterator[Staged]:
     try:
         os.makedirs(folder, exist_ok=True)
         with tempfile.TemporaryDirectory(prefix=".aot-export-", dir=folder) as temporary:
-            done = export(store, ref, temporary)
+            done = export(store, ref, temporary, signers)
             release, copy = done["release"], DirectoryStore(temporary)
             for name in done["tags"]:
                 _clear_time(copy, name)
@@ -42,7 +44,9 @@ def staged(store: Store, ref: str, folder: str) -> Iterator[Staged]:
             files = {
                 key: Path(temporary, key) for key in sorted(keys) if not key.startswith(left_out)
             }
-            yield Staged(release, done["tags"], Contents(copy, release), files, temporary)
+            yield Staged(
+                release, done["tags"], Contents(copy, release), files, temporary, done["warnings"]
+            )
     except OSError as error:
         raise StoreError(
             f"cannot write to {folder}: {error.strerror}. "
@@ -52,5 +56,6 @@ def staged(store: Store, ref: str, folder: str) -> Iterator[Staged]:
 
 def _clear_time(copy: Store, name: str) -> None:
     key = f"tags/{name}/current"
-    if move := tags.read_move(copy, key):
-        checksummed.write(copy, key, move._replace(time=0.0)._asdict())
+    # A signature covers the time, which is then that of the tag's move in the source store.
+    if (record := copy.get(key)) and not tags.is_signed(name, record):
+        checksummed.write(copy, key, tags.decode_move(key, record)._replace(time=0.0)._asdict())

@@ -20,6 +20,7 @@ from aot.runtime import cuda
 from aot.store import WHEEL_FILE, WHEEL_FOLDER, Store, releases, tags
 from aot.store.wheels import Wheel
 from aot.workflows.packing import Staged, staged
+from aot.workflows.promote import KeyFiles
 
 DEFAULT_NAME = "aot-kernels"
 
@@ -35,7 +36,12 @@ _OLDEST_GLIBC = {"x86_64": (2, 5)}
 
 
 def export_wheels(
-    store: Store, ref: str, folder: str, name: str = DEFAULT_NAME, version: str | None = None
+    store: Store,
+    ref: str,
+    folder: str,
+    name: str = DEFAULT_NAME,
+    version: str | None = None,
+    signers: KeyFiles = (),
 ) -> dict[str, Any]:
     """Write a wheel for each platform of a release into `folder`, which may hold other files.
 
@@ -56,7 +62,7 @@ def export_wheels(
             "2027.1.5+abc123, with no v and no leading zeros."
         )
     move = None if is_digest(ref) else tags.read_move(store, f"tags/{tags.check_tag(ref)}/current")
-    with staged(store, ref, folder) as release:
+    with staged(store, ref, folder, signers) as release:
         if move and move.release != release.release:
             raise UsageError(f"the tag {ref!r} moved during the export. Run it again.")
         version = version or (_version_at(move.time) if move else f"0+g{release.release[:12]}")
@@ -77,7 +83,13 @@ def export_wheels(
         {"path": path, "name": wheel.name, "platform": wheel.platform}
         for path, (wheel, _) in planned.items()
     ]
-    return {"release": release.release, "tags": release.tags, "version": version, "wheels": wheels}
+    return {
+        "release": release.release,
+        "tags": release.tags,
+        "version": version,
+        "wheels": wheels,
+        "warnings": release.warnings,
+    }
 
 
 def _version_at(seconds: float) -> str:
