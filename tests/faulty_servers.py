@@ -10,6 +10,8 @@ import threading
 from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
+from system_programs import need
+
 
 class PrivateCa:
     """`ca` is the authority's certificate, and `certificate` and `key` are for `name`."""
@@ -19,7 +21,7 @@ class PrivateCa:
         self.ca, self.certificate, self.key = (
             folder / n for n in ("ca.pem", "cert.pem", "key.pem")
         )
-        new = ["openssl", "req", "-x509", "-nodes", "-newkey", "ec"]
+        new = [need("openssl"), "req", "-x509", "-nodes", "-newkey", "ec"]
         new += ["-pkeyopt", "ec_paramgen_curve:P-256"]
         authority = ["-subj", "/CN=test-ca", "-keyout", folder / "ca.key", "-out", self.ca]
         authority += ["-addext", "keyUsage=keyCertSign"]

@@ -5,7 +5,10 @@ import sys
 
 import pytest
 from projects import ROOT, Project, dsl_version, python, run
+from signing_keys import make_key
 from versions import matrix
+
+from aot.cli.main import main
 
 RELEASES = {"0.1.0": "7b599de", "0.2.0": "6901df2"}
 LAUNCH = """
@@ -84,6 +87,20 @@ def test_a_new_build_goes_on_from_an_old_one_and_the_old_loader_launches_it(stor
     assert "value step changed from 5 to 7" in str(compiled.why)
     assert project.shifted("prod") == 27
     assert stored.launch_with_old_loader(project).endswith(" 27.0")
+
+
+def test_a_stored_release_is_signed_with_no_build_and_the_old_code_still_uses_it(
+    stored, project, monkeypatch
+):
+    key = make_key(project.root / "key")
+    for folder in (project.store / "cache", project.folder):
+        shutil.rmtree(folder)
+    assert main(["sign", "prod", "--key", str(key), "--store", str(project.store)]) == 0
+    with monkeypatch.context() as patch:
+        patch.setenv("AOT_TRUSTED_KEYS", f"{key}.pub")
+        assert project.shifted("prod") == 25
+    assert stored.launch_with_old_loader(project).endswith(" 25.0")
+    assert project.json("audit", "prod", PYTHONPATH=stored.code)["ok"]
 
 
 def test_a_tuning_file_stays_current(tmp_path):

@@ -15,7 +15,7 @@ from aot.cli.command import (
     plural,
     warn,
 )
-from aot.cli.operations import KEEP_REST
+from aot.cli.operations import KEEP_REST, SIGN
 from aot.errors import BuildError
 
 
@@ -32,6 +32,7 @@ from aot.errors import BuildError
     option("--waive", action="append", metavar="ARCH", help="an architecture or platform to skip"),
     option("--verify-timeout", type=float, metavar="SECONDS", help="the limit per launch (30)"),
     KEEP_REST,
+    SIGN,
     flag("--explain", "say which input made each variant compile"),
     on_error={"release": None, "variants": 0, "compiled": 0, "cached": 0, "failed": 0},
 )
@@ -39,7 +40,9 @@ def build(args: Namespace) -> Report:
     """Compile the variants that the store lacks, publish a release and move a tag."""
     from aot.build import build
 
-    options = given(args, "store", "tag", "arch", "jobs", "broker", "toolchain", "keep_rest")
+    options = given(
+        args, "store", "tag", "arch", "jobs", "broker", "toolchain", "keep_rest", "sign"
+    )
     options |= given(args, "timeout", "memory_limit", "verify", "waive", "verify_timeout")
     failure = None
     try:

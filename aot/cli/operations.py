@@ -1,4 +1,4 @@
-"""Commands for operating a store: `aot tag`, `rollback`, `gc` and `doctor`."""
+"""Commands for operating a store: `aot tag`, `rollback`, `sign`, `gc` and `doctor`."""
 
 import time
 from argparse import Namespace
@@ -9,24 +9,28 @@ from aot.errors import UsageError
 from aot.store import open_store, tags
 
 KEEP_REST = flag("--keep-rest", "keep what the tag serves and the new release lacks")
+_KEY_HELP = "an Ed25519 private key to sign with; may be repeated"
+SIGN = option("--sign", action="append", metavar="KEYFILE", help=_KEY_HELP)
 
 
 @command(
     option("tag", nargs="?", metavar="TAG"),
     option("ref", nargs="?", metavar="REF", help="a tag or a digest"),
     KEEP_REST,
+    SIGN,
 )
 def tag(args: Namespace) -> Report:
     """Move TAG to the release REF. With no REF, show its history. With no TAG, list the tags."""
-    from aot.workflows.promote import promote, tag_history
+    from aot.workflows.promote import open_signer, promote, tag_history
 
     store = open_store(args.store)
     if args.ref is not None:
-        move = promote(store, args.tag, args.ref, keep_rest=args.keep_rest)
+        signer = open_signer(args.sign)
+        move = promote(store, args.tag, args.ref, keep_rest=args.keep_rest, signer=signer)
         warn(move.warnings)
         return Report({"tag": args.tag, **move._asdict()}, f"{args.tag} -> {move.release}")
-    if args.keep_rest:
-        raise UsageError("that option applies to a move. Write `aot tag TAG REF`.")
+    if args.keep_rest or args.sign:
+        raise UsageError("--keep-rest and --sign apply to a move. Write `aot tag TAG REF`.")
     if args.tag is None:
         found = tags.read_all(store)
         return Report({"tags": found}, "\n".join(f"{tag} -> {to}" for tag, to in found.items()))
@@ -39,15 +43,30 @@ def tag(args: Namespace) -> Report:
     return Report(report, "\n".join(lines))
 
 
-@command(option("tag", metavar="TAG"))
+@command(option("tag", metavar="TAG"), SIGN)
 def rollback(args: Namespace) -> Report:
     """Move a tag back to the release that it named before."""
-    from aot.workflows.promote import roll_back
+    from aot.workflows.promote import open_signer, roll_back
 
-    move = roll_back(open_store(args.store), args.tag)
+    move = roll_back(open_store(args.store), args.tag, open_signer(args.sign))
     warn(move.warnings)
     text = f"{args.tag} -> {move.release} (was {(move.previous or '')[:12]})"
     return Report({"tag": args.tag, **move._asdict()}, text)
+
+
+@command(
+    option("ref", metavar="REF", help="a tag or a digest"),
+    option("--key", action="append", required=True, metavar="KEYFILE", help=_KEY_HELP),
+)
+def sign(args: Namespace) -> Report:
+    """Sign a stored release, and the tag if REF is one."""
+    from aot.store.signing import Signer
+    from aot.workflows.promote import sign
+
+    done = sign(open_store(args.store), args.ref, Signer(args.key))
+    warn(done["warnings"])
+    what = f"{done['tag']} -> {done['release']}" if done["tag"] else done["release"]
+    return Report(done, f"signed {what} with {', '.join(done['keys'])}")
 
 
 @command(

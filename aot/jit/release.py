@@ -5,7 +5,7 @@ import platform
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from aot.errors import AotError, NotFoundError, UsageError
+from aot.errors import AotError, IntegrityError, NotFoundError, UsageError
 from aot.jit import nearest
 from aot.jit.background import WRITES, Task
 from aot.jit.entries import Trace, Traces
@@ -26,13 +26,19 @@ def pin(settings: Settings) -> str:
     """Fetch the release into the disk cache, and return its digest.
 
     A store's failure is raised only if misses are errors. Otherwise the program can still compile.
+    Under `AOT_TRUSTED_KEYS`, a release that is unsigned or altered is always an error.
     """
     fetcher, ref, machine = _fetcher(settings), settings.release or "", f"{platform.machine()}-"
     try:
         ref = fetcher.resolve(ref)
         fetch_recorded(fetcher, ref, lambda name: name.startswith(machine))
     except AotError as error:
-        if settings.on_miss == "error" or isinstance(error, NotFoundError | UsageError):
+        is_refused = fetcher.keys_file and isinstance(error, IntegrityError)
+        if (
+            settings.on_miss == "error"
+            or is_refused
+            or isinstance(error, NotFoundError | UsageError)
+        ):
             raise
     return ref
 

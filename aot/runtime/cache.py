@@ -29,6 +29,7 @@ class DiskCache:
             raise UsageError(f"{chosen!r} cannot be a cache folder: it has a null character.")
         # The causes of the last failures, for a caller that cannot do without the cache.
         self.read_failure = self.write_failure = ""
+        self.damaged: set[str] = set()  # the digests whose files held other bytes
         self._limit = _parse_size(size) if (size := os.environ.get("AOT_CACHE_SIZE")) else 4 << 30
         self._room = 0  # The bytes that may be written before the folder is measured again.
         # The version of the layout is in the path, so releases of this package can share a cache.
@@ -40,6 +41,8 @@ class DiskCache:
     def read(self, name: str, expected: str) -> bytes | None:
         data = self.read_unverified(name)
         if data is None or digest(data) != expected:
+            if data is not None:
+                self.damaged.add(expected)
             log(__name__, DEBUG, "%s is %s", self.path(name), "damaged" if data else "not cached")
             return None
         log(__name__, DEBUG, "cache hit: %s", self.path(name))

@@ -4,7 +4,7 @@ import os
 import time
 import warnings
 from collections.abc import Callable
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 from aot.errors import NotFoundError, StoreError, UnreachableError
 from aot.model.digests import is_digest
@@ -13,6 +13,9 @@ from aot.runtime.cache import DiskCache, tag_file
 from aot.runtime.locks import lock
 from aot.store import WHEEL_FILE, Store, open_store, releases, tags
 from aot.store.logs import INFO, log
+
+if TYPE_CHECKING:
+    from aot.runtime.trust import Trust
 
 T = TypeVar("T")
 
@@ -27,8 +30,18 @@ class Fetcher:
         self._offline, self._fall_back = offline, fall_back
         self._opened: Store | None = None
         self.cache_hits = self.downloads = 0
+        self.keys_file = os.environ.get("AOT_TRUSTED_KEYS")
+        self._checks: Trust | None = None
 
-    def _ask(self, what: str, request: Callable[[Store], T]) -> T:
+    @property
+    def _trust(self) -> "Trust | None":
+        if self.keys_file and not self._checks:
+            from aot.runtime.trust import Trust
+
+            self._checks = Trust(self.keys_file, self._url, self.cache)
+        return self._checks
+
+    def _ask(self, what: str, request: Callable[[Store], T], digest: str = "") -> T:
         """Ask the store for something that the cache did not give."""
         try:
             if self._cache_only:
@@ -40,6 +53,12 @@ class Fetcher:
                 self._opened = self._opened or open_store(self._url)
             return request(self._opened)
         except UnreachableError as error:
+            if digest in self.cache.damaged:
+                cause = "offline is set." if self._cache_only else error
+                raise UnreachableError(
+                    f"{what} in the cache at {self.cache.folder} is damaged: it does not match "
+                    f"its digest. It cannot be fetched again, because {cause}"
+                ) from None
             raise self._blame_cache(error) from None
 
     def _blame_cache(self, error: UnreachableError) -> UnreachableError:
@@ -76,7 +95,8 @@ class Fetcher:
         return release
 
     def _read_tag(self, store: Store, ref: str) -> tuple[str, tags.Move | None]:
-        move = tags.read_move(store, tags.current_key(ref))
+        trust, key = self._trust, tags.current_key(ref)
+        move = trust.read_tag(store, ref) if trust else tags.read_move(store, key)
         return move.release if move else tags.resolve_prefix(store, ref), move
 
     def _recall(self, ref: str, error: UnreachableError) -> str:
@@ -84,8 +104,10 @@ class Fetcher:
         known = self.cache.last_known(self._url, ref)
         if known is None:
             raise self._blame_cache(error) from None
+        if self._trust:
+            self._trust.check_last_known(ref, known)
         earlier = self.cache.last_known(self._url, ref, "warm")
-        if earlier:
+        if earlier and (not self._trust or self._trust.has_named(ref, earlier)):
             from aot.runtime.fallback import is_warmer
 
             if is_warmer(self.cache, earlier, known):
@@ -106,8 +128,11 @@ class Fetcher:
         data = self.cache.read(name, release)
         if data is None:
             what = f"release {release[:12]}"
-            data = self._ask(what, lambda store: releases.read_index_bytes(store, release))
+            data = self._ask(what, lambda store: releases.read_index_bytes(store, release), release)
             self.cache.write(name, data)
+        if self._trust:
+            what, key = f"the signature of release {release[:12]}", releases.signature_key(release)
+            self._trust.check_release(release, data, lambda: self._ask(what, lambda s: s.get(key)))
         indexes = decode_indexes(data, release)
         if indexes[1:] and os.path.isfile(f"{self._url}/{WHEEL_FILE}"):
             from aot.store import wheels
@@ -116,7 +141,9 @@ class Fetcher:
         return indexes
 
     def _blob(self, what: str, release: str, kind: str, digest: str) -> bytes:
-        return self._ask(what, lambda store: releases.read_blob(store, release, kind, digest))
+        return self._ask(
+            what, lambda store: releases.read_blob(store, release, kind, digest), digest
+        )
 
     def signatures(self, release: str, kernel: Kernel) -> bytes:
         name = f"{kernel.signatures}.json"

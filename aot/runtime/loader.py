@@ -41,7 +41,8 @@ def open(
     Raises:
         NotFoundError: The store has no such tag or release.
         StoreError: The store is unreachable or denies access, and the disk cache cannot be used.
-        IntegrityError: The tag or the release's index is corrupt.
+        IntegrityError: The tag or the release's index is corrupt. Or `$AOT_TRUSTED_KEYS` is
+            set, and one of them lacks a trusted signature or the tag was set back.
         CompatibilityError: The release needs a newer version of cute-aot.
         UsageError: `ref`, `store` or a setting is malformed, or two wheels have `ref`.
 

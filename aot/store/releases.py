@@ -14,6 +14,11 @@ def blob_key(release: str, kind: str, digest: str) -> str:
     return f"releases/{release}/{kind}/{digest}{'.so' if kind == 'libraries' else ''}"
 
 
+def signature_key(release: str) -> str:
+    """This file holds the signatures of the index. `ssh-keygen -Y sign` gives it the same name."""
+    return f"{index_key(release)}.sig"
+
+
 def refuted_key(release: str) -> str:
     """This file exists once a trace has contradicted one of the release's direct entries."""
     return f"releases/{release}/refuted"

@@ -4,13 +4,16 @@ import os
 import re
 import time
 from contextlib import suppress
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from aot.errors import CompatibilityError, IntegrityError, NotFoundError, UsageError, suggest
 from aot.model.digests import is_digest
 from aot.store import checksummed
 from aot.store.base import Store
 from aot.store.logs import INFO, log
+
+if TYPE_CHECKING:
+    from aot.store.signing import Signer
 
 _NAME = re.compile(r"[A-Za-z0-9_][A-Za-z0-9._+-]{0,127}")
 _DIGEST_PREFIX = r"[0-9a-f]{8,63}"
@@ -57,21 +60,35 @@ def current(store: Store, name: str) -> str | None:
     return last and last.release
 
 
-def move(store: Store, name: str, release: str, *, rollback: bool = False) -> Move:
-    last = None
-    with suppress(IntegrityError):
-        last = read_move(store, current_key(name))
-    if last and last.release == release:
+def is_signed(name: str, record: bytes) -> bool:
+    """Return whether a tag's record has signatures. They are not checked."""
+    return bool(checksummed.decode(current_key(name), record).payload)
+
+
+def move(
+    store: Store, name: str, release: str, *, rollback: bool = False, signer: "Signer | None" = None
+) -> Move:
+    key, last, earliest = current_key(name), None, 0.0
+    if record := store.get(key):
+        with suppress(IntegrityError):
+            last = decode_move(key, record)
+            # Sort after the previous move, even if this machine's clock is behind.
+            if signer is None or signer.believes_time(name, record):
+                earliest = last.time + _MICROSECOND
+    is_same = last is not None and last.release == release
+    if last and is_same and signer is None:
         return last
-    # Sort after the previous move, even if this machine's clock is behind.
-    now = max(time.time(), last.time + _MICROSECOND if last else 0)
+    now = max(time.time(), earliest)
     made = Move(release, last and last.release, now, rollback)
     # Each move has a key of its own, so racing moves lose no history. The second write may fail,
     # so an entry alone does not prove that the move took effect: see `lineage`.
-    checksummed.write(
-        store, f"tags/{name}/history/{now:018.6f}-{os.urandom(4).hex()}", made._asdict()
-    )
-    checksummed.write(store, f"tags/{name}/current", made._asdict())
+    if not is_same:
+        checksummed.write(
+            store, f"tags/{name}/history/{now:018.6f}-{os.urandom(4).hex()}", made._asdict()
+        )
+    # A signed value is renewed even for the same release, as hosts may have seen a later one.
+    record = checksummed.encode(key, made._asdict())
+    store.put(key, signer.sign_tag(name, record) if signer else record)
     log(__name__, INFO, "moved the tag %s from %s to %s", name, made.previous, release)
     return made
 

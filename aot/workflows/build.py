@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
 from aot.builder import advice
 from aot.builder.executor import BuildExecutor
@@ -25,7 +26,10 @@ from aot.model.arch import TARGETS
 from aot.model.record import Record, merge
 from aot.store import Store, open_store, record_files, tags
 from aot.store.build_records import new_build_id
-from aot.workflows.promote import move_tag
+from aot.workflows.promote import KeyFiles, move_tag, open_signer
+
+if TYPE_CHECKING:
+    from aot.store.signing import Signer
 
 _log = logging.getLogger(__name__)
 
@@ -45,6 +49,7 @@ class BuildOptions:
     progress: bool
     limits: CompileLimits = field(default_factory=CompileLimits)
     keep_rest: bool = False
+    signer: "Signer | None" = None
 
     def __post_init__(self) -> None:
         if self.jobs is not None and self.jobs < 1:
@@ -73,6 +78,7 @@ def build(
     waive: str | Sequence[str] | None = None,
     verify_timeout: float | None = None,
     keep_rest: bool = False,
+    sign: KeyFiles = None,
 ) -> BuildResult:
     """Compile the variants that the store lacks, publish a release and move a tag to it.
 
@@ -96,12 +102,13 @@ def build(
         verify_timeout: With `verify`, the time limit for each launch, in seconds.
         keep_rest: Keep the kernels, architectures, platforms and recorded kernels that the tag
             serves and this build lacks. Otherwise the result's `warnings` name them.
+        sign: The file of an Ed25519 private key, or several, to sign the release and the tag with.
 
     Raises:
         ManifestError: A manifest is invalid.
         BuildError: A variant failed to compile or to verify, so the tag did not move. The other
             variants stay cached, and the error's `result` is the report.
-        IntegrityError: A record is damaged.
+        IntegrityError: A record is damaged, or `sign` and `keep_rest` would keep unsigned code.
         StoreError: The store is unreachable or denies access.
         UsageError: An option is invalid, or `keep_rest` cannot join the two releases.
 
@@ -118,6 +125,7 @@ def build(
         raise UsageError("name at least one manifest, or a folder of them, or a record.")
     limits = CompileLimits(timeout, memory_limit)
     options = BuildOptions(store, tag, jobs, broker, toolchain, progress, limits, keep_rest)
+    options.signer = open_signer(sign)
     if not verify and (waive or verify_timeout is not None):
         raise UsageError("--waive and --verify-timeout go with --verify. Add it, or remove them.")
     records = [path for path in paths if record_files.is_record(path)]
@@ -186,7 +194,13 @@ def build_manifests(
                 if release and gate and (rejection := gate(target, release, result)):
                     release = None
                 if release:
-                    moved = move_tag(target, options.tag, release, keep_rest=options.keep_rest)
+                    moved = move_tag(
+                        target,
+                        options.tag,
+                        release,
+                        keep_rest=options.keep_rest,
+                        signer=options.signer,
+                    )
                     result.release = moved.release
                     result.warnings += moved.warnings
         except (AotError, KeyboardInterrupt) as error:

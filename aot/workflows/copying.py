@@ -8,14 +8,14 @@ from typing import Any
 from aot.errors import StoreError, UsageError
 from aot.measure.results import results_prefix
 from aot.model.arch import HOST, chip_name, find_arch, runnable, split_arch
-from aot.model.digests import is_digest
 from aot.runtime.cache import DiskCache
 from aot.runtime.fetch import PARALLEL, Fetcher
 from aot.runtime.recorded import fetch_recorded
-from aot.store import Store, open_store, releases, tags
+from aot.store import Store, checksummed, open_store, releases, tags
 from aot.store.atomic import describe
 from aot.store.contents import Contents
 from aot.store.directory import DirectoryStore
+from aot.workflows.promote import KeyFiles, open_signer, resolve_record
 
 
 def fetch(url: str, ref: str, cache_dir: str | None, archs: Sequence[str] = ()) -> dict[str, Any]:
@@ -61,9 +61,13 @@ def fetch(url: str, ref: str, cache_dir: str | None, archs: Sequence[str] = ()) 
     return {"release": release, "cache_dir": os.path.dirname(cache.folder or ""), **counts}
 
 
-def export(store: Store, ref: str, folder: str) -> dict[str, Any]:
-    """Write a store with just this release, tagged `latest`, and with `ref` if that is a tag."""
-    release = tags.resolve(store, ref)
+def export(store: Store, ref: str, folder: str, signers: KeyFiles = ()) -> dict[str, Any]:
+    """Write a store with just this release, tagged `latest`, and with `ref` if that is a tag.
+
+    Signatures are copied. With `signers`, the files of private keys, everything is signed too.
+    """
+    signer = open_signer(signers)
+    release, record = resolve_record(store, ref, signer)
     contents = Contents(store, release)
     blobs, has_recorded = contents.blobs(), bool(contents.catalogs)
     target = _open_target(folder, release)
@@ -80,11 +84,31 @@ def export(store: Store, ref: str, folder: str) -> dict[str, Any]:
     if refuted := has_recorded and store.get(releases.refuted_key(release)):
         target.put(releases.refuted_key(release), refuted)
     target.put(releases.index_key(release), releases.read_index_bytes(store, release))
-    is_tag = not is_digest(ref) and tags.current(store, ref) is not None
-    names = list(dict.fromkeys(["latest", *([ref] if is_tag else [])]))
+    if signatures := store.get(releases.signature_key(release)):
+        target.put(releases.signature_key(release), signatures)
+    if signer:
+        signer.sign_release(target, release)
+    signed = {ref: record} if record and tags.is_signed(ref, record) else {}
+    # A signature covers a time. That of the tag's move is the same in every export.
+    moved = tags.decode_move(tags.current_key(ref), record).time if record else 0.0
+    names = list(dict.fromkeys(["latest", *([ref] if record else [])]))
     for name in names:
-        tags.move(target, name, release)
-    return {"release": release, "store": target.url, "tags": names, "bytes": size}
+        key = tags.current_key(name)
+        if signer:
+            fresh = checksummed.encode(key, tags.Move(release, None, moved, False)._asdict())
+            target.put(key, signer.sign_tag(name, signed.get(name, fresh)))
+        elif name in signed:
+            target.put(key, signed[name])
+        else:
+            tags.move(target, name, release)
+    warnings = []
+    if signatures and not signer and "latest" not in signed:
+        warnings.append(
+            "the export's tag 'latest' is not signed. With AOT_TRUSTED_KEYS, "
+            f"open {next(iter(signed), release)!r}, or export with --sign KEYFILE."
+        )
+    done = {"release": release, "store": target.url, "tags": names, "bytes": size}
+    return {**done, "warnings": warnings}
 
 
 def _open_target(location: str, release: str) -> Store:

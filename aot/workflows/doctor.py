@@ -14,6 +14,7 @@ from aot.model.arch import chip_name
 from aot.model.release import LEAST_TVM_FFI
 from aot.runtime import compatibility, cuda
 from aot.runtime.cache import DiskCache
+from aot.runtime.fetch import Fetcher
 from aot.store import open_store, release_store_url, releases, store_url, tags, wheels
 
 Status = Literal["ok", "absent", "failed"]
@@ -134,6 +135,9 @@ def _store(location: str | None) -> tuple[Status, str]:
 def _release(location: str | None, ref: str) -> tuple[Status, str]:
     """Make the loader's checks of a release, downloading only its index."""
     store = open_store(release_store_url(location, ref))
+    if os.environ.get("AOT_TRUSTED_KEYS"):
+        fetcher = Fetcher(store.url, DiskCache(None), offline=False, fall_back=False)
+        fetcher.indexes(ref := fetcher.resolve(ref))
     release = tags.resolve(store, ref)
     indexes = releases.read_indexes(store, release)
     index = compatibility.choose(wheels.held_indexes(store.url, indexes))

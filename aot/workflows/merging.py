@@ -1,6 +1,8 @@
 """Join a new release with what an older one has beyond it, for `--keep-rest`. Nothing compiles."""
 
+import json
 from dataclasses import replace
+from typing import Any
 
 from aot.builder.publish import ensure
 from aot.builder.recorded import pack_recorded
@@ -15,6 +17,12 @@ from aot.store.contents import Contents, Part, part_blobs
 from aot.store.provenance import differences
 
 _Blob = tuple[str, str]
+# What callers rely on, which all of a kernel's libraries must share. An axis may differ in values.
+_INTERFACE = [
+    name
+    for name in Kernel._fields
+    if name not in ("manifest", "origins", "libraries", "signatures")
+]
 
 
 def merge_releases(store: Store, new: str, old: str) -> tuple[str, list[str]]:
@@ -71,21 +79,20 @@ class _Merger:
         kept = [arch for arch in was.libraries if arch not in now.libraries]
         if not kept:
             return now
-        for part in ("args", "outputs", "selectors", "axes"):
-            if list(getattr(was, part)) != list(getattr(now, part)):
+        for part in _INTERFACE:
+            old, new = getattr(was, part), getattr(now, part)
+            if old != new and not (part == "axes" and list(old) == list(new)):
                 raise UsageError(
-                    f"--keep-rest cannot keep {now.name} for {', '.join(kept)}, because its {part} "
-                    "have changed. Build it for every architecture. The tag did not move."
+                    f"--keep-rest cannot keep {now.name} for {', '.join(kept)}, because of a "
+                    f"change to its {part}. Build it for every architecture. The tag did not move."
                 )
         libraries = was.libraries | now.libraries
         if libraries == was.libraries:
             return was
-        variants = [
-            built
-            for arch in libraries
-            for built in self._parts[platform, now.name, arch][1].variants
-        ]
-        forms = [[list(v.labels.items()), v.recipe.variant.signature.to_json()] for v in variants]
+        variants = [v for arch in kept for v in self._parts[platform, now.name, arch][1].variants]
+        labels = {canonical(list(built.labels.items())) for built in variants}
+        forms = self._signatures(self._new, now)
+        forms += [one for one in self._signatures(self._old, was) if canonical(one[0]) in labels]
         signatures = b"[" + b",".join(dict.fromkeys(map(canonical, forms))) + b"]"
         self._made["signatures", digest(signatures)] = signatures
         axes = {}
@@ -93,6 +100,11 @@ class _Merger:
             used = (built.labels[axis] for built in variants)
             axes[axis] = list({spell(label): label for label in (*own, *used)}.values())
         return now._replace(libraries=libraries, axes=axes, signatures=digest(signatures))
+
+    def _signatures(self, release: str, kernel: Kernel) -> list[Any]:
+        """Return each distinct pair of labels and signature."""
+        data = releases.read_blob(self._store, release, "signatures", kernel.signatures)
+        return list(json.loads(data))
 
     def _recorded(self, platform: str) -> str | None:
         """Pack both releases' recorded kernels, as a build of both records would."""

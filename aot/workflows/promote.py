@@ -1,13 +1,21 @@
-"""Move a tag to a release, roll it back, and read its history."""
+"""Move a tag to a release, sign it, roll it back, and read its history."""
 
+import os
+from collections.abc import Sequence
 from contextlib import suppress
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from aot.errors import IntegrityError, NotFoundError
 from aot.measure.results import FAILED, library_states
+from aot.model.digests import is_digest
 from aot.store import Store, claims, releases, tags
 from aot.store.contents import Contents
 from aot.workflows.dropped import describe_dropped, listed
+
+if TYPE_CHECKING:
+    from aot.store.signing import Signer
+
+KeyFiles = str | os.PathLike[str] | Sequence[str | os.PathLike[str]] | None
 
 
 class Promotion(NamedTuple):
@@ -20,47 +28,115 @@ class Promotion(NamedTuple):
     warnings: list[str]
 
 
+def open_signer(key_files: KeyFiles) -> "Signer | None":
+    """Read the private keys, if there are any. An empty path is an error, and not "no key"."""
+    paths = [key_files] if isinstance(key_files, str | os.PathLike) else list(key_files or ())
+    if not paths:
+        return None
+    from aot.store.signing import Signer
+
+    return Signer(paths)
+
+
 def promote(
-    store: Store, tag: str, ref: str, *, rollback: bool = False, keep_rest: bool = False
+    store: Store,
+    tag: str,
+    ref: str,
+    *,
+    rollback: bool = False,
+    keep_rest: bool = False,
+    signer: "Signer | None" = None,
 ) -> Promotion:
     """Verify every file of the release `ref`, and then move `tag` to it."""
     tags.check_tag(tag)
     contents = _claim_whole(store, release := tags.resolve(store, ref))
     failures = _describe_failures(store, release, contents)
-    done = move_tag(store, tag, release, rollback=rollback, keep_rest=keep_rest)
+    done = move_tag(store, tag, release, rollback=rollback, keep_rest=keep_rest, signer=signer)
     return done._replace(warnings=failures + done.warnings)
 
 
 def move_tag(
-    store: Store, tag: str, release: str, *, rollback: bool = False, keep_rest: bool = False
+    store: Store,
+    tag: str,
+    release: str,
+    *,
+    rollback: bool = False,
+    keep_rest: bool = False,
+    signer: "Signer | None" = None,
 ) -> Promotion:
     """Move a tag to a release that is known to be whole, and say what it stops serving.
 
     With `keep_rest`, move it to a release that also has what the tag serves and `release` lacks.
     """
-    served = None
     warnings: list[str] = []
     if keep_rest:
-        served, release, warnings = _merge_with_tag(store, tag, release)
-    else:
+        release, warnings = _merge_with_tag(store, tag, release, signer)
+    if record := store.get(key := tags.current_key(tag)):
         with suppress(IntegrityError):  # A move repairs a damaged tag.
-            served = tags.current(store, tag)
-    if served and served != release:
-        warnings += describe_dropped(store, tag, served, release, not (keep_rest or rollback))
-    move = tags.move(store, tag, release, rollback=rollback)
+            if (served := tags.decode_move(key, record).release) != release:
+                advise = not (keep_rest or rollback)
+                warnings += describe_dropped(store, tag, served, release, advise)
+                if not signer and tags.is_signed(tag, record):
+                    warnings.append(
+                        f"the tag {tag!r} is no longer signed, so hosts with AOT_TRUSTED_KEYS will "
+                        f"refuse it. Run `aot tag {tag} {release} --sign KEYFILE`."
+                    )
+    if signer:
+        signer.sign_release(store, release)
+    move = tags.move(store, tag, release, rollback=rollback, signer=signer)
     return Promotion(*move, warnings)
 
 
-def _merge_with_tag(store: Store, tag: str, release: str) -> tuple[str | None, str, list[str]]:
-    """Return the tag's release, its merger with `release`, and the warnings."""
+def _merge_with_tag(
+    store: Store, tag: str, release: str, signer: "Signer | None"
+) -> tuple[str, list[str]]:
+    """Return the merger of `release` with the tag's release, and the warnings."""
     from aot.workflows.merging import merge_releases
 
     while (served := tags.current(store, tag)) and served != release:
-        merged, warnings = merge_releases(store, release, served)
+        if signer:
+            _check_signed(store, served, signer, "--keep-rest would sign its kernels")
+        merged = merge_releases(store, release, served)
         # Another build may have moved the tag meanwhile, and its kernels are to be kept too.
         if tags.current(store, tag) == served:
-            return served, merged, warnings
-    return served, release, []
+            return merged
+    return release, []
+
+
+def _check_signed(store: Store, release: str, signer: "Signer", risk: str) -> None:
+    """Anyone who writes to the store can choose a release that the user did not name."""
+    try:
+        signer.check_signed(store, release)
+    except IntegrityError as error:
+        raise IntegrityError(f"{error} The tag did not move, because {risk}.") from None
+
+
+def sign(store: Store, ref: str, signer: "Signer") -> dict[str, Any]:
+    """Verify every file of a release and sign it. If `ref` is a tag, sign its value too."""
+    release, record = resolve_record(store, ref, signer)
+    warnings = _describe_failures(store, release, _claim_whole(store, release))
+    signer.sign_release(store, release)
+    if record:
+        if store.get(key := tags.current_key(ref)) != record:
+            raise IntegrityError(f"the tag {ref!r} changed while it was being signed. Try again.")
+        store.put(key, signer.sign_tag(ref, record))
+    signed = {"release": release, "tag": ref if record else None, "keys": signer.fingerprints}
+    return {**signed, "warnings": warnings}
+
+
+def resolve_record(store: Store, ref: str, signer: "Signer | None") -> tuple[str, bytes | None]:
+    """Return the release of `ref`, and its record if it is a tag, which `signer` may then sign."""
+    if is_digest(ref):
+        return ref, None
+    record = store.get(key := tags.current_key(ref))
+    if record is None:
+        return tags.resolve_prefix(store, ref), None
+    if signer and not signer.believes_time(ref, record):
+        raise IntegrityError(
+            f"the tag {ref!r} is dated in the future, so it cannot be signed as it is. "
+            f"Check this machine's clock, or run `aot tag {ref} DIGEST --sign KEYFILE`."
+        )
+    return tags.decode_move(key, record).release, record
 
 
 def _claim_whole(store: Store, release: str) -> Contents:
@@ -88,7 +164,7 @@ def tag_history(store: Store, tag: str) -> dict[str, Any]:
     return {"tag": tag, "release": release, "history": history}
 
 
-def roll_back(store: Store, tag: str) -> Promotion:
+def roll_back(store: Store, tag: str, signer: "Signer | None" = None) -> Promotion:
     """Undo the tag's last move. A second rollback goes one step further back."""
     tags.resolve(store, tags.check_tag(tag))
     moves = tags.lineage(store, tag)
@@ -103,4 +179,8 @@ def roll_back(store: Store, tag: str) -> Promotion:
             f"the tag {tag!r} has no earlier release that is known to have served. "
             f"Move it with `aot tag {tag} REF`."
         )
-    return promote(store, tag, steps[-2], rollback=True)
+    if signer:
+        _check_signed(
+            store, steps[-2], signer, "only the tag's unsigned history names that release"
+        )
+    return promote(store, tag, steps[-2], rollback=True, signer=signer)

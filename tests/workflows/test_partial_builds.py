@@ -74,7 +74,7 @@ def test_the_rest_is_kept_with_its_results_and_outlives_its_release(whole, parti
 
     partial.edit("double.yaml", "* x", "* a")
     partial.edit("double.yaml", "  x:", "  a:")
-    with pytest.raises(aot.UsageError, match="double for sm_90a, because its args have changed"):
+    with pytest.raises(aot.UsageError, match="double for sm_90a, because of a change to its args"):
         build(partial, "double.yaml", arch="host", keep_rest=True)
     assert tags.current(store, "latest") == result.release
 
