@@ -318,3 +318,13 @@ def test_with_the_setting_and_without_the_extra_nothing_loads(signed):
     )
     done = run([sys.executable, "-c", code, signed.store])
     assert "UsageError: signing and AOT_TRUSTED_KEYS need cryptography" in done.stderr
+
+
+@pytest.mark.parametrize("ref", ["prod", "latest"])
+def test_a_wheel_carries_its_signatures(signed, command, ref):
+    options = ["--sign", signed.key] * (ref == "latest")
+    done = command("export", "prod", signed.root / "dist", "--wheel", *options)
+    assert ("'latest' is not signed" in done["stderr"]) == (ref == "prod")
+    shutil.unpack_archive(done["wheels"][0]["path"], signed.root / "site", "zip")
+    (signed.store,) = (signed.root / "site/cute_aot_releases").iterdir()
+    assert signed.shifted(ref) == 35
