@@ -1,6 +1,6 @@
 """Time the fleet beside the local pool, a cached build on S3, and the cost of each job.
 
-    python benchmarks/fleet.py [pool] [cached] [recovery]
+    python benchmarks/fleet.py [pool] [cached] [recovery] [scale]
 
 Redis, SeaweedFS, the workers and the client all share this machine's cores.
 """
@@ -136,8 +136,15 @@ def recovery(bench: Bench, count: int = 24) -> None:
     stop(workers[1:])
 
 
+def scale(bench: Bench) -> None:
+    """The client alone, with workers that answer at once. Each size gets a new process."""
+    for count in (10_000, 30_000, 100_000):
+        script = Path(__file__).with_name("fleet_scale.py")
+        subprocess.run([sys.executable, script, str(count)], check=True)
+
+
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (pool, cached, recovery)}
+    parts = {part.__name__: part for part in (pool, cached, recovery, scale)}
     if not set(sys.argv[1:]) <= set(parts):
         sys.exit(__doc__)
     with ExitStack() as exits:

@@ -147,16 +147,13 @@ class Broker:
 
     # ---- Leases: who is running what ----
 
-    def claim(self, lease: str, ticket: Ticket) -> bytes | None:
-        """Take a lease. If a job holds it already, return that job's ticket."""
+    def claim(self, lease: str, ticket: Ticket) -> tuple[bytes | None, bool]:
+        """Take a lease. Return the ticket of the job that holds it already, if one does, and
+        whether a job under this lease ended recently, in any build."""
         key = f"{_PREFIX}:lease:{lease}"
         batch = self.redis.pipeline().set(key, str(ticket), nx=True, ex=LEASE_SECONDS).get(key)
-        taken, holder = batch.execute()
-        return None if taken else bytes(holder)
-
-    def was_answered(self, lease: str) -> bool:
-        """Whether a job under this lease ended recently, in any build."""
-        return bool(self.redis.exists(f"{_PREFIX}:answered:{lease}"))
+        taken, holder, answered = batch.exists(f"{_PREFIX}:answered:{lease}").execute()
+        return None if taken else bytes(holder), bool(answered)
 
     def renew(self, leases: Mapping[str, Ticket]) -> None:
         batch = self.redis.pipeline(transaction=False)
@@ -215,8 +212,12 @@ class Broker:
         texts = (*(first or ())[1:], *(rest or ()))
         return _parse_all(texts, lambda data: convert(data, Answer))
 
-    def send(self, queue: str, priority: int, messages: Sequence[str]) -> None:
-        self.redis.lpush(queue_lists(queue)[priority], *messages)
+    def send(self, messages: Mapping[str, Sequence[str]]) -> None:
+        """Add messages to the lists that `queue_lists` names."""
+        batch = self.redis.pipeline(transaction=False)
+        for name, texts in messages.items():
+            batch.lpush(name, *texts)
+        batch.execute()
 
     def queued(self, lists: Sequence[str]) -> set[str]:
         """The tickets of the jobs that wait in these lists."""

@@ -7,7 +7,7 @@ any that is neither in a queue nor under a worker's lease.
 import itertools
 import logging
 import time
-from collections import Counter, deque
+from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -32,7 +32,7 @@ _NO_WORKER_SECONDS = 90
 _WAIT_SECONDS = 0.25
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, slots=True)
 class _Pending:
     """A job that has no final answer yet."""
 
@@ -115,26 +115,30 @@ class CeleryExecutor:
             holders = self._broker.holders(item.lease for item in self._duplicate)
             items = list(zip(self._duplicate, holders, strict=True))
             self._duplicate = [item for item, holder in items if holder]
-            self._retry.extend(item for item, holder in items if not holder)
-        while self._retry:
-            self._send(self._retry, urgent=True)
-        while self._unsent and len(self._sent) < self._window:
-            self._send(self._unsent, urgent=self._unsent[0].job.urgent)
-        if self._suspect and not (self._sent or self._unsent or self._duplicate):
-            self._send(self._suspect, urgent=True)
+            self._unsent.extend(item for item, holder in items if not holder)
+        self._send(self._retry, len(self._retry), urgent=True)
+        self._send(self._unsent, self._window - len(self._sent), urgent=False)
+        if not (self._sent or self._unsent or self._duplicate):
+            self._send(self._suspect, 1, urgent=True)
 
-    def _send(self, waiting: deque[_Pending], *, urgent: bool) -> None:
-        # The job leaves `waiting` only once it is sent, so an outage cannot lose it.
-        item, ticket = waiting[0], Ticket(self._build, next(self._numbers))
-        priority = broker.URGENT if urgent else broker.ORDINARY
-        message = messages.encode(
-            item.job, ticket, again=bool(item.lease), alone=bool(item.died_on)
-        )
-        text = messages.envelope(message, ticket, item.queue, priority)
-        self._broker.send(item.queue, priority, [text])
-        _log.debug("sent the %s job %s to the queue %s", item.job.kind, ticket, item.queue)
-        item.lease, item.seen = messages.lease_name(item.job, ticket), time.monotonic()
-        self._sent[ticket.number] = waiting.popleft()
+    def _send(self, waiting: deque[_Pending], most: int, *, urgent: bool) -> None:
+        """Send the first jobs of `waiting`, in one round trip."""
+        if not waiting or most <= 0:
+            return
+        tickets, texts = [], defaultdict[str, list[str]](list)
+        for item in itertools.islice(waiting, most):
+            tickets.append(ticket := Ticket(self._build, next(self._numbers)))
+            priority = broker.URGENT if urgent or item.job.urgent else broker.ORDINARY
+            again, alone = bool(item.lease), bool(item.died_on)
+            message = messages.encode(item.job, ticket, again=again, alone=alone)
+            text = messages.envelope(message, ticket, item.queue, priority)
+            texts[broker.queue_lists(item.queue)[priority]].append(text)
+        self._broker.send(texts)
+        # Jobs leave `waiting` only once they are sent, so an outage cannot lose them.
+        for ticket in tickets:
+            item = self._sent[ticket.number] = waiting.popleft()
+            item.lease, item.seen = messages.lease_name(item.job, ticket), time.monotonic()
+            _log.debug("sent the %s job %s to the queue %s", item.job.kind, ticket, item.queue)
 
     def _receive(self, wait: float) -> None:
         for answer in self._broker.answers(self._build, wait):

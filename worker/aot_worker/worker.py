@@ -128,9 +128,7 @@ class WorkerService:
         try:
             if not self._broker.is_wanted(ticket.build):
                 return
-            holder = self._broker.claim(lease, ticket)
-            # The client has just listed the store, so look again only if the job may have run.
-            check_cache = bool(message.get("again")) or self._broker.was_answered(lease)
+            holder, answered = self._broker.claim(lease, ticket)
         except OUTAGE as error:
             # The client will find the job lost, and send it again.
             log("job dropped", logging.WARNING, reason=str(self._broker.failure(error)))
@@ -143,6 +141,8 @@ class WorkerService:
         with self._leases_lock:
             self._leases[lease] = ticket
         started = time.monotonic()
+        # The client has just listed the store, so look again only if the job may have run.
+        check_cache = answered or bool(message.get("again"))
         answer = self._attempt(job, ticket, bool(message.get("alone")), check_cache)
         self._answer(ticket, answer, lease)
         fields: dict[str, Any] = {"status": answer.status, "reason": answer.reason or None}
