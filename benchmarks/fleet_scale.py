@@ -25,7 +25,7 @@ import aot.build
 from aot.compiler.outcome import CompileResult
 from aot.compiler.toolchain import find_installation
 from aot.fleet.broker import HEARTBEAT_SECONDS, Broker, CompileWorker, queue_lists, queue_name
-from aot.fleet.messages import Answer
+from aot.fleet.messages import FORMAT, Answer
 from aot.fleet.scheduler import CeleryExecutor
 from aot.store import checksummed, open_store
 
@@ -53,7 +53,7 @@ def stub(url: str, store: Path, at_once: int) -> None:
     while True:
         if time.monotonic() > announced + HEARTBEAT_SECONDS:
             announced = time.monotonic()
-            broker.announce("stub", CompileWorker("stub", SLOTS, toolchain))
+            broker.announce("stub", CompileWorker("stub", SLOTS, toolchain, FORMAT))
         if taken := broker.redis.blmpop(1, 2, *lists, direction="RIGHT", count=at_once):
             jobs = [json.loads(base64.b64decode(json.loads(t)["body"]))[0][0] for t in taken[1]]
             answers = (json.dumps({**answer(job), "number": job["number"]}) for job in jobs)

@@ -29,15 +29,18 @@ def make(step):
     return shift
 """
 
+# What a local build makes of the staged kernel, by the content of the project's files.
+_local_releases = {}
+
 
 class Fleet(Project):
-    def __init__(self, root, s3):
+    def __init__(self, root, s3, flags=None):
         super().__init__(root)
         self.s3 = s3
         if s3:
             self.store = f"s3://kernels/{uuid.uuid4().hex}"
         self.redis, self.workers, self.clients, self.others = None, [], [], []
-        self.flags = self.root / "flags"
+        self.flags = flags or self.root / "flags"
         self.flags.mkdir()
 
     def start(self, workers=2, *options, redis=None, **env):
@@ -84,6 +87,11 @@ class Fleet(Project):
     def running(self, step, times=1):
         return wait_for(lambda: self.runs(step)[times - 1 :])[0]
 
+    def expire_leases(self):
+        """Save the wait for a killed worker's leases to end. A live worker writes its own again."""
+        for key in self.redis.ask("KEYS", "aot:1:lease:*"):
+            self.redis.ask("DEL", key)
+
     def submit(self, *options, **env):
         self.clients.append(
             subprocess.Popen(
@@ -107,7 +115,10 @@ class Fleet(Project):
         """The release is the one that a local build makes from nothing, and it runs."""
         report = self.result(client)
         assert report["compiled"] + report["cached"] == len(self.steps)
-        assert report["release"] == self.build(store=self.root / "local", broker="").release
+        files = sorted([*self.folder.rglob("*.py"), *self.folder.rglob("*.yaml")])
+        if (key := tuple(path.read_bytes() for path in files)) not in _local_releases:
+            _local_releases[key] = self.build(store=self.root / "local", broker="").release
+        assert report["release"] == _local_releases[key]
         assert [self.shifted(step=step) for step in self.steps] == [20 + s for s in self.steps]
         return report
 

@@ -43,6 +43,7 @@ class CompileWorker(Struct, frozen=True):
     name: str
     slots: int
     toolchain: Toolchain
+    format: int = 1  # of the newest jobs that it reads
 
 
 class MeasureWorker(Struct, frozen=True):

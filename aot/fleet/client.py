@@ -19,6 +19,7 @@ from aot.fleet.broker import (
     measure_queue,
     queue_name,
 )
+from aot.fleet.messages import FORMAT
 from aot.fleet.scheduler import CeleryExecutor
 from aot.jobs.protocol import Job, R
 from aot.model.arch import HOST
@@ -91,9 +92,16 @@ class FleetMeasureExecutor(CeleryExecutor):
 
 
 def find_workers(broker: Broker) -> list[CompileWorker]:
-    """The workers that compile. Raises `BuildError` if there are none."""
-    if workers := _poll(broker, broker.workers, time.monotonic() + _ANNOUNCE_SECONDS):
-        return workers
+    """The workers that can compile this client's jobs. Raises `BuildError` if there are none."""
+    workers = _poll(broker, broker.workers, time.monotonic() + _ANNOUNCE_SECONDS)
+    if current := [worker for worker in workers if worker.format >= FORMAT]:
+        return current
+    if workers:
+        raise BuildError(
+            f"the workers on {broker.shown} run an older cute-aot than this client: "
+            f"{'; '.join(describe_toolchains(workers))}. Upgrade them. They will still serve "
+            "older clients."
+        )
     raise BuildError(
         f"no worker is listening on {broker.shown}. "
         "Start `aot-worker` with the same AOT_BROKER, or build without a broker."

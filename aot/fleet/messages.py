@@ -23,7 +23,9 @@ from aot.model.description import Description
 from aot.model.digests import digest_json
 from aot.model.recipe import Context, Recipe
 
-FORMAT = 1
+# Raise this when a job gains a field that an older worker would ignore, so that it refuses the job.
+FORMAT = 2
+_READABLE = range(1, FORMAT + 1)
 TASK = "aot.job"
 
 _ObjectKey = Annotated[str, Meta(pattern=r"\Acache/objects/[0-9a-f]{64}/[0-9a-f]{64}\Z")]
@@ -122,9 +124,9 @@ def decode_ticket(message: Any) -> Ticket:
 
 
 def decode_job(message: dict[str, Any]) -> Job[Any]:
-    if message.get("format") != FORMAT:
+    if message.get("format") not in _READABLE:
         raise MalformedJob(
-            f"the job's format is not {FORMAT}. Use one version of cute-aot for clients and workers"
+            f"the job's format is not 1 to {FORMAT}. Upgrade cute-aot on the workers first."
         )
     try:
         return _DECODERS[message["kind"]](message)

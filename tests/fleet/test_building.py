@@ -19,7 +19,8 @@ NO_COMPILER = """
 """
 
 
-def test_a_client_with_no_compiler_publishes_what_a_local_build_would(fleet):
+def test_a_client_with_no_compiler_publishes_what_a_local_build_would(s3_fleet):
+    fleet = s3_fleet
     fleet.start()
     assert fleet.run("init", "src").returncode == 0
     fleet.edit("scale.yaml", "sm_80, ", "")
@@ -46,7 +47,8 @@ def test_a_client_with_no_compiler_publishes_what_a_local_build_would(fleet):
     assert "on w0, w1" in fleet.run("doctor", "--broker", fleet.redis.url).stdout
 
 
-def test_a_failure_shows_the_compilers_output_and_no_credential_leaks(fleet):
+def test_a_failure_shows_the_compilers_output_and_no_credential_leaks(s3_fleet):
+    fleet = s3_fleet
     fleet.start(1)
     fleet.append("kernels/constants.py", "import os\nprint('env:', os.environ)\n1 / 0\n")
     report = fleet.result(fleet.submit(), status=1)
@@ -86,7 +88,7 @@ def test_no_worker_a_missing_package_and_another_store_are_named(fleet, monkeypa
     assert "(on the worker w0)" in errors
     assert "Install 'only_here' where the kernel is compiled" in errors
 
-    fleet.store += "-other"
+    fleet.store = fleet.root / "other"
     assert "every worker the same AOT_STORE" in fleet.result(fleet.submit(), status=1)["error"]
 
     fleet.workers[0].stop()
@@ -108,7 +110,8 @@ def test_several_toolchains_need_a_choice(fleet):
     assert [item["worker"] for item in report["compiles"]] == ["w1", "w1"]
 
 
-def test_two_clients_at_once_compile_each_variant_once(fleet):
+def test_two_clients_at_once_compile_each_variant_once(s3_fleet):
+    fleet = s3_fleet
     fleet.stage(12, hold=[0])
     fleet.start()
     clients = [fleet.submit(), fleet.submit()]

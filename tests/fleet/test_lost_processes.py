@@ -9,12 +9,12 @@ from aot.fleet.scheduler import MAX_DEATHS
 
 
 def test_a_compile_child_is_killed(fleet):
-    fleet.stage(4, hold=[1])
+    fleet.stage(6, hold=[1])
     client = fleet.start(1).submit()
     os.kill(fleet.running(1)[1], signal.SIGKILL)
     fleet.running(1, times=2)
     fleet.let_go()
-    assert fleet.assert_right_release(client)["compiled"] == 4
+    assert fleet.assert_right_release(client)["compiled"] == 6
 
 
 def test_a_whole_worker_is_killed(fleet):
@@ -44,6 +44,10 @@ def test_a_variant_that_kills_every_worker_fails_alone(fleet):
     fleet.stage(6)
     (fleet.flags / "poison-1").touch()
     client = fleet.start(MAX_DEATHS, "--jobs", 2).submit()
+    for deaths in range(1, MAX_DEATHS + 1):
+        fleet.running(1, times=deaths)
+        wait_for(lambda n=deaths: sum(w.process.poll() is not None for w in fleet.workers) >= n)
+        fleet.expire_leases()
     report = fleet.result(client, status=1)
     assert len(fleet.runs(1)) == MAX_DEATHS
     assert (report["failed"], report["compiled"] + report["cached"], report["release"]) == (

@@ -63,7 +63,8 @@ def test_a_failover_is_followed_by_the_worker_the_client_and_the_metrics(fleet):
     assert "Traceback" not in worker.log.read_text()
 
 
-def test_the_s3_server_stops_for_a_while(fleet):
+def test_the_s3_server_stops_for_a_while(s3_fleet):
+    fleet = s3_fleet
     fleet.stage(6, hold=range(6))
     client = fleet.start().submit()
     wait_for(lambda: len(fleet.runs()) == 2)
@@ -76,7 +77,8 @@ def test_the_s3_server_stops_for_a_while(fleet):
     assert fleet.assert_right_release(client)["compiled"] == 6
 
 
-def test_replies_are_cut_dripping_or_503(fleet):
+def test_replies_are_cut_dripping_or_503(s3_fleet):
+    fleet = s3_fleet
     fleet.stage(6)
     rare = itertools.chain([None] * 24, ["drip"], [None] * 9, ["drip-head"], itertools.repeat(None))
     common = itertools.cycle([None, "503", None, None, "cut"])

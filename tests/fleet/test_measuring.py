@@ -80,6 +80,7 @@ def test_a_worker_with_no_compiler_takes_over_a_killed_workers_job(shared):
     assert [worker.name for worker in broker.workers()] == ["w0"]
     assert sorted(worker.name for worker in broker.measure_workers()) == ["w0", "w1"]
     shared.workers[0].stop()
+    shared.expire_leases()
     assert shared.result(client)["verification"]["workers"] == {"w1": 1}
 
     assert shared.json("verify", "--broker", shared.redis.url)["cached"] == 1

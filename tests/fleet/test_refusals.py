@@ -51,7 +51,7 @@ def test_bad_jobs_are_refused_and_good_ones_still_run(fleet):
     for args in ([], [None], [{"build": "../x", "number": 0}]):
         app.send_task(messages.TASK, args, queue=queue)
 
-    assert "format is not 1" in refusal({**compile_job, "format": 2})
+    assert "Upgrade cute-aot on the workers" in refusal({**compile_job, "format": 3})
     for message in (
         {**compile_job, "kind": "run"},
         {**compile_job, "recipe": []},

@@ -6,7 +6,6 @@ import secrets
 import signal
 
 import pytest
-from fleets import Fleet
 from projects import ROOT, python, run, wait_for
 from services import Redis, Service, free_port, program
 
@@ -29,13 +28,6 @@ LAUNCH_AND_MISS = """
             shift(np.zeros(4, dtype), np.zeros(4, dtype))
     assert aot.metrics.flush(30)
 """
-
-
-@pytest.fixture
-def fleet(tmp_path):
-    fleet = Fleet(tmp_path, None)
-    yield fleet
-    fleet.close()
 
 
 def assert_all_refuse(fleet, url, cause, *, metrics=True):

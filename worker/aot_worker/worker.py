@@ -104,8 +104,8 @@ class WorkerService:
             else:
                 self._broker.announce(self._id, self.measuring)
                 if self.toolchain:
-                    announcement = CompileWorker(self.name, self.slots.count, self.toolchain)
-                    self._broker.announce(self._id, announcement)
+                    facts = self.name, self.slots.count, self.toolchain, messages.FORMAT
+                    self._broker.announce(self._id, CompileWorker(*facts))
         except OUTAGE as error:
             problem = str(self._broker.failure(error))
             if problem != self._last_problem:
