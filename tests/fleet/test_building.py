@@ -81,9 +81,9 @@ def test_no_worker_a_missing_package_and_another_store_are_named(fleet, monkeypa
     assert "no worker is listening" in fleet.result(fleet.submit(), status=1)["error"]
 
     fleet.add_worker().wait_ready()
-    fleet.write("../site/only_here.py", "FACTOR = 2\n")
+    fleet.write("../lib/site/only_here.py", "FACTOR = 2\n")
     fleet.write("kernels/constants.py", "from only_here import FACTOR\n")
-    path = os.pathsep.join([str(fleet.root / "site"), *sys.path])
+    path = os.pathsep.join([str(fleet.root / "lib" / "site"), *sys.path])
     errors = fleet.result(fleet.submit(PYTHONPATH=path), status=1)["stderr"]
     assert "(on the worker w0)" in errors
     assert "Install 'only_here' where the kernel is compiled" in errors
