@@ -1,89 +1,143 @@
-"""Time the example GEMM beside torch.matmul in bfloat16, turn about in one process.
+"""Time the example GEMMs beside torch in bfloat16, turn about in one process.
 
-aot build manifests/gemm.yaml --store STORE --tag TAG    where the compiler is
-python benchmarks/gemm.py STORE TAG                      where the GPU and torch are
+aot build manifests/gemm.yaml manifests/linear.yaml --store STORE --tag TAG   where the compiler is
+python benchmarks/gemm.py STORE TAG [SAMPLES.json]                            where the GPU is
 """
 
-import functools
 import json
-import math
 import statistics
 import sys
 from collections.abc import Callable
+from pathlib import Path
+from typing import Any
 
 import torch
+from torch.nn import functional
 
 import aot
 
-ROUNDS, CALLS = 40, 20
-TARGET = 0.85
-CUBE = (1, 4096, 4096, 4096)
-CASES = [  # layout, (l, m, n, k)
+WARM_UP, ROUNDS, CALLS = 4, 30, 24
+CUBE, THIN = (1, 4096, 4096, 4096), (1, 16, 4096, 4096)
+PRODUCTS = [  # layout, (l, m, n, k)
     *((layout, CUBE) for layout in ("tt", "tn", "nt", "nn")),
     ("tn", (1, 4096, 4095, 4096)),
     ("tn", (16, 1024, 1024, 1024)),
     ("tn", (1, 1024, 1024, 1024)),
-    ("tn", (1, 16, 4096, 4096)),
+    *((layout, THIN) for layout in ("tt", "tn")),
 ]
+# The n and k of Llama-3-8B's projections: QKV, attention's output, gate and up, and down.
+PROJECTIONS = [(6144, 4096), (4096, 4096), (28672, 4096), (4096, 14336)]
+TOKENS = [1, 16, 64, 128, 512, 2048, 8192]
+WEIGHT_BYTES = 256 * 2**20  # Calls rotate through this much, so that no weight is still in L2.
+# The least speed, as a multiple of torch's.
+TARGETS = {"cube": 0.85, "thin": 0.95, "linear_mean": 1.0, "linear_least": 0.9}
+
+Side = Callable[[int], object]  # It takes the number of the call.
+Report = dict[str, Any]
 
 
-def operand(letter: str, batch: int, rows: int, columns: int) -> torch.Tensor:
-    # Random values, as zeros draw less power and so run at a higher clock.
-    values = torch.randn(batch, rows, columns, device="cuda", dtype=torch.bfloat16)
-    return values if letter == "t" else values.mT.contiguous().mT
+def random(*shape: int) -> torch.Tensor:
+    # Zeros draw less power, and so run at a higher clock.
+    return torch.randn(*shape, device="cuda", dtype=torch.bfloat16)
 
 
-def microseconds(sides: list[Callable[[], object]]) -> list[float]:
-    """The median time of each side's call on the GPU. Graphs keep the host's time out of it."""
-    graphs = [torch.cuda.CUDAGraph() for _ in sides]
-    for side, graph in zip(sides, graphs, strict=True):
+def compare(ours: Side, theirs: Side) -> Report:
+    """Time both sides on the GPU. Graphs keep the host's time out of it."""
+    graphs = {"aot": torch.cuda.CUDAGraph(), "torch": torch.cuda.CUDAGraph()}
+    for side, graph in zip((ours, theirs), graphs.values(), strict=True):
         with torch.cuda.graph(graph):
-            for _ in range(CALLS):
-                side()
-    spans: list[list[list[torch.cuda.Event]]] = [[] for _ in sides]
-    for turn in range(ROUNDS):
-        for index in range(len(sides))[:: 1 if turn % 2 else -1]:
+            for call in range(CALLS):
+                side(call)
+    spans: dict[str, list[list[torch.cuda.Event]]] = {name: [] for name in graphs}
+    for turn in range(WARM_UP + ROUNDS):
+        for name in sorted(graphs, reverse=turn % 2 == 1):
             start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
             start.record()
-            graphs[index].replay()
+            graphs[name].replay()
             end.record()
-            spans[index].append([start, end])
+            spans[name].append([start, end])
     torch.cuda.synchronize()
-    return [statistics.median(s.elapsed_time(e) for s, e in own) * 1e3 / CALLS for own in spans]
-
-
-def compare(gemm: Callable[..., None], layout: str, size: tuple[int, ...]) -> dict[str, object]:
-    batch, m, n, k = size
-    a, b = operand(layout[0], batch, m, k), operand(layout[1], batch, k, n)
-    c, expected = (operand("t", batch, m, n) for _ in range(2))
-    plain_a, plain_b, out = (tensor.squeeze(0) for tensor in (a, b, expected))
-    sides = [
-        functools.partial(gemm, a, b, c),
-        functools.partial(torch.matmul, plain_a, plain_b, out=out),
-    ]
-    for side in sides:
-        side()
-    torch.testing.assert_close(c, expected, rtol=2**-6, atol=k**0.5 * 2**-6)
-    ours, theirs = microseconds(sides)
+    samples = {
+        name: [round(start.elapsed_time(end) * 1e3 / CALLS, 3) for start, end in own[WARM_UP:]]
+        for name, own in spans.items()
+    }
+    # The clock falls as the card heats, so each sample is compared with its own round's.
+    ratios = [b / a for a, b in zip(samples["aot"], samples["torch"], strict=True)]
     return {
-        "layout": layout,
-        "size": size,
-        "microseconds": {"gemm": round(ours, 1), "torch": round(theirs, 1)},
-        "tflops": round(2 * math.prod(size) / ours / 1e6),
-        "ratio": round(theirs / ours, 3),
+        "microseconds": {name: round(statistics.median(own), 1) for name, own in samples.items()},
+        "ratio": round(statistics.median(ratios), 3),
+        "samples": samples,
     }
 
 
-def main(store: str, tag: str) -> None:
-    gemm = aot.open(tag, store=store)["gemm"]
-    print(json.dumps({"gpu": torch.cuda.get_device_name(), "torch": torch.__version__}))
-    reports = [compare(gemm, layout, size) for layout, size in CASES]
-    print("\n".join(map(json.dumps, reports)))
-    if any(report["size"] == CUBE and report["ratio"] < TARGET for report in reports):
-        sys.exit(f"at 4096 cubed, the GEMM is below {TARGET} of torch.matmul's speed")
+def check(found: torch.Tensor, expected: torch.Tensor, k: int) -> None:
+    torch.testing.assert_close(found, expected, rtol=2**-6, atol=k**0.5 * 2**-6)
+
+
+def time_product(gemm: Callable[..., None], layout: str, size: tuple[int, ...]) -> Report:
+    batch, m, n, k = size
+    a = random(batch, m, k) if layout[0] == "t" else random(batch, k, m).mT
+    b = random(batch, k, n) if layout[1] == "t" else random(batch, n, k).mT
+    c, expected = random(batch, m, n), random(batch, m, n)
+    plain_a, plain_b, out = (tensor.squeeze(0) for tensor in (a, b, expected))
+    sides = (lambda _: gemm(a, b, c)), (lambda _: torch.matmul(plain_a, plain_b, out=out))
+    for side in sides:
+        side(0)
+    check(c, expected, k)
+    return {"kernel": "gemm", "layout": layout, "size": size, **compare(*sides)}
+
+
+def time_layer(linear: Callable[..., None], m: int, n: int, k: int, apart: bool) -> Report:
+    """Time a layer. If `apart`, a tiny kernel follows each call, so that no two calls overlap."""
+    weights = [random(n, k) for _ in range(-(-WEIGHT_BYTES // (2 * n * k)))]
+    x, bias, y, tiny = random(m, k), random(n), random(m, n), random(32)
+
+    def ours(call: int) -> None:
+        linear(x, weights[call % len(weights)].T, bias, y)
+
+    def theirs(call: int) -> torch.Tensor:
+        return functional.linear(x, weights[call % len(weights)], bias)
+
+    def spaced(side: Side) -> Side:
+        return (lambda call: (side(call), tiny.neg_())) if apart else side
+
+    spaced(ours)(0)
+    check(y, theirs(0), k)
+    times = compare(spaced(ours), spaced(theirs))
+    return {"kernel": "linear", "size": (m, n, k), "apart": apart, **times}
+
+
+def summarise(reports: list[Report]) -> dict[str, float]:
+    def ratios(key: str, value: object) -> list[float]:
+        return [report["ratio"] for report in reports if report.get(key) == value]
+
+    summary = {"cube": min(ratios("size", CUBE)), "thin": min(ratios("size", THIN))}
+    for name, apart in (("linear", False), ("linear_apart", True)):
+        summary[f"{name}_mean"] = round(statistics.geometric_mean(ratios("apart", apart)), 3)
+        summary[f"{name}_least"] = min(ratios("apart", apart))
+    return summary
+
+
+def main(store: str, tag: str, samples: str | None = None) -> None:
+    kernels = aot.open(tag, store=store)
+    machine = {"gpu": torch.cuda.get_device_name(), "torch": torch.__version__}
+    reports = [time_product(kernels["gemm"], *product) for product in PRODUCTS]
+    reports += [
+        time_layer(kernels["linear"], m, n, k, apart)
+        for apart in (False, True)
+        for m in TOKENS
+        for n, k in PROJECTIONS
+    ]
+    summary = summarise(reports)
+    for line in (machine, *reports, summary):
+        print(json.dumps({key: value for key, value in line.items() if key != "samples"}))
+    if samples:
+        Path(samples).write_text(json.dumps({**machine, "summary": summary, "cases": reports}))
+    if missed := {name: target for name, target in TARGETS.items() if summary[name] < target}:
+        sys.exit(f"the speed is below these multiples of torch's: {missed}")
 
 
 if __name__ == "__main__":
-    if len(sys.argv) != 3:
+    if len(sys.argv) not in (3, 4):
         sys.exit(__doc__)
     main(*sys.argv[1:])

@@ -10,16 +10,23 @@ matrix:
     tn: {a: row, b: [2, 0, 1], a_inner: k, b_inner: k}
     nt: {a: [2, 0, 1], b: row, a_inner: m, b_inner: n}
     nn: {a: [2, 0, 1], b: [2, 0, 1], a_inner: m, b_inner: k}
-  # A small product has too few large tiles to fill the chip, so it is tuned apart. The first
-  # variant that accepts a call serves it.
-  size: {small: l * m * n <= 2**21, large: true}
+  # A small product has too few large tiles to fill the chip, and a thin one has too few of any
+  # size, so it splits k. The first variant that accepts a call serves it.
+  size: {thin: m <= 16 and k >= 1024, small: l * m * n <= 2**21, large: true}
 tune:
   tile:
-    - {m: 128, n: 256, k: 64}
-    - {m: 128, n: 128, k: 64}
-    - {m: 64, n: 128, k: 64}
-    - {m: 64, n: 64, k: 64}
+    128x256: {m: 128, n: 256, k: 64, split: 1}
+    128x128: {m: 128, n: 128, k: 64, split: 1}
+    64x128: {m: 64, n: 128, k: 64, split: 1}
+    64x64: {m: 64, n: 64, k: 64, split: 1}
+    16x64: {m: 16, n: 64, k: 128, split: 2}
   stages: [4, 6]    # six of the largest tile do not fit, so tuning leaves that pair out
+exclude:
+  - {size: thin, layout: [nt, nn]}
+  - {size: [thin, small], tile: [128x256, 128x128]}
+  - {size: [thin, large], tile: [64x128, 64x64]}
+  - {size: [small, large], tile: 16x64}
+params: {split_k: $tile.split}
 args:
   a: {dtype: $dtype, shape: [l, m, k], layout: $layout.a}
   b: {dtype: $dtype, shape: [l, k, n], layout: $layout.b}
@@ -37,8 +44,9 @@ storage:
     fields:
       full: {dtype: int64, count: $stages}
       empty: {dtype: int64, count: $stages}
+      sums: {dtype: int64, count: 1}
 reference: gemm_references.py:gemm
 samples:
+  - {size: thin, l: 1, m: 16, n: 4096, k: 4096}
   - {size: small, l: 1, m: 1024, n: 1024, k: 1024}
-  - {size: small, l: 1, m: 16, n: 4096, k: 4096}
   - {size: large, l: 1, m: 4096, n: 4096, k: 4096}

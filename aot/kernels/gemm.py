@@ -2,10 +2,8 @@
 
 Each block stays on its multiprocessor and processes one tile after another. A producer warp fills a
 ring of stages with TMA, and one warpgroup for each 64 rows of the tile consumes them with wgmma.
+With `split_k`, a cluster of blocks computes each tile, and sums it through shared memory.
 """
-
-from collections.abc import Callable
-from typing import NamedTuple
 
 import cutlass
 import cutlass.cute as cute
@@ -13,59 +11,29 @@ from cuda.bindings.driver import CUstream
 from cutlass import Boolean, Float32, Int32, Int64
 from cutlass.cute.nvgpu import cpasync, warpgroup
 
+from aot.kernels import gemm_epilogue as output
+from aot.kernels import gemm_layouts as layouts
 from aot.kernels import gemm_rules as rules
 from aot.kernels.compat import SmemAllocator, multiprocessor_count
-from aot.kernels.gemm_layouts import (
-    ROWS,
-    batch_last,
-    box,
-    boxes,
-    by_rows,
-    describable,
-    make_mma,
-    make_tma,
-    register_copy,
-    view,
-)
-
-WARP, WARPGROUP = 32, 128
-BAND = 16  # rows of tiles that are scheduled together, so that they share b in L2
-
-
-class Work(NamedTuple):
-    """The tile schedule, which assigns the tiles of c to blocks round-robin."""
-
-    down: Int32
-    across: Int32
-    tiles: Int32  # in the whole batch
-    steps: Int32  # along k, for each tile
-
-    def turns(self) -> Int32:
-        return _count(self.tiles - cute.arch.block_idx()[0], cute.arch.grid_dim()[0])
-
-    def place(self, turn: Int32) -> tuple[Int32, Int32, Int32]:
-        """The row, column and batch of this block's tile."""
-        index = cute.arch.block_idx()[0] + turn * cute.arch.grid_dim()[0]
-        batch = index // (self.down * self.across)
-        index -= batch * self.down * self.across
-        top = index // self.across // BAND * BAND
-        index -= top * self.across
-        height = cutlass.min(self.down - top, BAND)
-        column = index // height
-        return top + index - column * height, column, batch
+from aot.kernels.gemm_layouts import ROWS, WARP, WARPGROUP, batch_last, boxes, by_rows
+from aot.kernels.gemm_schedule import Work, plan, rank
 
 
 class Gemm:
-    """Compute `c = epilogue(a @ b)` for matrices or batches. Name it as a manifest's `entry`.
+    """Compute `c = epilogue(a @ b + bias)` for matrices or batches, as a manifest's `entry`.
 
-    Internally the batch comes last: a is (m, k, l), b is (n, k, l) and c is (m, n, l).
+    The bias is a vector of n elements, and may be left out of `args`. Internally the batch comes
+    last: a is (m, k, l), b is (n, k, l) and c is (m, n, l). If the tile has under 64 rows, a and b
+    change places and c is transposed, so that b fills the 64 rows of a wgmma instruction.
 
     Args:
         arch: The target architecture, which the build supplies. It must be sm_90a.
-        tile: The tile's `m` (64 or 128), `n` (64, 128, 192 or 256) and `k` (64 or 128).
+        tile: The tile's `m` (16, 32, 64 or 128), `n` (a multiple of 16 up to 256, and 64 or 128 if
+            `m` is under 64) and `k` (64, 128 or 256).
         stages: How many tiles of `a` and `b` shared memory holds. It must be at least 2.
         storage: The manifest's shared memory struct, with the fields in the example.
         epilogue: An optional function to apply to the float32 accumulator.
+        split_k: How many blocks share each tile's sum over k, from 1 to 8.
 
     Raises:
         ValueError: At compile time, if a parameter, `storage` or one of `args` is unsupported.
@@ -78,6 +46,7 @@ class Gemm:
         args:
           a: {dtype: bfloat16, shape: [m, k]}
           b: {dtype: bfloat16, shape: [k, n], layout: column}
+          bias: {dtype: bfloat16, shape: [n]}
           c: {dtype: bfloat16, shape: [m, n], out: true}
         require: k % 8 == 0
         storage:
@@ -96,34 +65,56 @@ class Gemm:
         tile: dict[str, int],
         stages: int,
         storage: cute.struct,
-        epilogue: Callable[[cute.TensorSSA], cute.TensorSSA] | None = None,
+        epilogue: output.Epilogue | None = None,
+        split_k: int = 1,
     ) -> None:
-        rules.check_settings(arch, stages, epilogue)
+        rules.check_settings(arch, stages, split_k, epilogue)
         self.tile = rules.read_tile(tile)
-        rules.check_storage(storage, self.tile, stages)
-        self.stages, self.storage = stages, storage
+        self.stages, self.split, self.storage = stages, split_k, storage
         self.epilogue = epilogue or (lambda acc: acc)
-        self.groups = self.tile.m // ROWS
+        self.oriented = self.tile.oriented()
+        self.rows, self.columns, _ = self.oriented
+        self.groups = self.rows // ROWS
+        # Two wide accumulators need most of the registers of a whole producer warpgroup.
+        self.wide = self.groups > 1 and self.columns > 128
 
     @cute.jit
-    def __call__(self, a: cute.Tensor, b: cute.Tensor, c: cute.Tensor, stream: CUstream) -> None:
+    def __call__(
+        self,
+        a: cute.Tensor,
+        b: cute.Tensor,
+        c: cute.Tensor,
+        stream: CUstream,
+        bias: cute.Tensor | None = None,
+    ) -> None:
         rules.check_tensors(a, b, c)
-        tile = self.tile
+        rules.check_bias(bias, c)
+        rules.check_storage(self.storage, self.tile, self.stages, self.split, c.element_type)
         mA, mB, mC = batch_last(a, -2, -1), batch_last(b, -1, -2), batch_last(c, -2, -1)
-        tmaA = make_tma(cpasync.CopyBulkTensorTileG2SOp(), mA, (tile.m, tile.k), self.stages)
-        tmaB = make_tma(cpasync.CopyBulkTensorTileG2SOp(), mB, (tile.n, tile.k), self.stages)
-        # c is written in pieces of 8 KB, and each warpgroup has two buffers for them.
-        piece = ROWS, 1024 // c.element_type.width
-        regular, described = describable(mC)
-        tmaC = make_tma(cpasync.CopyBulkTensorTileS2GOp(), described, piece, 2 * self.groups)
+        if cutlass.const_expr(self.tile.swapped):
+            mA, mB, mC = mB, mA, batch_last(c, -1, -2)
+        load, store = cpasync.CopyBulkTensorTileG2SOp(), cpasync.CopyBulkTensorTileS2GOp()
+        tmaA = layouts.make_tma(load, mA, (self.rows, self.tile.k), self.stages)
+        tmaB = layouts.make_tma(load, mB, (self.columns, self.tile.k), self.stages)
+        # c is written in pieces of up to 8 KB, and each warpgroup has two buffers for them.
+        piece = ROWS, layouts.piece_width(self.columns, c.element_type)
+        regular, described = layouts.describable(mC)
+        tmaC = layouts.make_tma(store, described, piece, 2 * self.groups)
 
-        down, across = _count(mC.shape[0], tile.m), _count(mC.shape[1], tile.n)
-        work = Work(down, across, down * across * Int32(mC.shape[2]), _count(mA.shape[1], tile.k))
-        mma = make_mma(a.element_type, tile.n, by_rows(mA), by_rows(mB))
-        self.kernel(tmaA, tmaB, tmaC, mC, regular, mma, work).launch(
-            grid=(cutlass.min(work.tiles, multiprocessor_count()), 1, 1),
-            block=((self.groups + 1) * WARPGROUP, 1, 1),
+        work = plan(mA, mC, self.oriented)
+        if cutlass.const_expr(self.split > 1):
+            blocks, cluster = work.tiles * self.split, (self.split, 1, 1)
+        else:
+            blocks, cluster = cutlass.min(work.tiles, multiprocessor_count()), None
+        mma = layouts.make_mma(a.element_type, self.columns, by_rows(mA), by_rows(mB))
+        self.kernel(tmaA, tmaB, tmaC, mC, bias, regular, mma, work).launch(
+            grid=(blocks, 1, 1),
+            block=(self.groups * WARPGROUP + (WARPGROUP if self.wide else WARP), 1, 1),
+            cluster=cluster,
             min_blocks_per_mp=1,
+            # A block may start while the stream's previous kernel still runs. Each thread must
+            # therefore call griddepcontrol_wait before it touches a tensor.
+            use_pdl=True,
             stream=stream,
         )
 
@@ -134,36 +125,52 @@ class Gemm:
         tmaB: cpasync.TmaInfo,
         tmaC: cpasync.TmaInfo,
         mC: cute.Tensor,
+        bias: cute.Tensor | None,
         regular: Boolean,
         mma: cute.TiledMma,
         work: Work,
     ) -> None:
         shared = SmemAllocator().allocate(self.storage)
-        sA = view(shared.a, tmaA)
-        sB = view(shared.b, tmaB)
-        sC = view(shared.c, tmaC)
+        first, second = (shared.a, shared.b)[:: -1 if self.tile.swapped else 1]
+        sA, sB = layouts.view(first, tmaA), layouts.view(second, tmaB)
+        sC = layouts.view(shared.c, tmaC)
         # A stage is full once its bytes have landed, and empty once each warp has read its share.
         full = cute.recast_ptr(shared.barriers.full.data_ptr(), dtype=Int64)
         empty = cute.recast_ptr(shared.barriers.empty.data_ptr(), dtype=Int64)
+        sums, arrived = shared.c.data_ptr(), None
+        if cutlass.const_expr(self.split > 1):
+            arrived = cute.recast_ptr(shared.barriers.sums.data_ptr(), dtype=Int64)
         thread = cute.arch.thread_idx()[0]
+        if cute.arch.make_warp_uniform(thread // WARP) == 1:
+            cpasync.prefetch_descriptor(tmaA.atom)
+            cpasync.prefetch_descriptor(tmaB.atom)
+            cpasync.prefetch_descriptor(tmaC.atom)
         if thread == 0:
             for stage in cutlass.range_constexpr(self.stages):
                 cute.arch.mbarrier_init(full + stage, 1)
                 cute.arch.mbarrier_init(empty + stage, self.groups * WARPGROUP // WARP)
+            if cutlass.const_expr(self.split > 1):
+                cute.arch.mbarrier_init(arrived, 1)
+                size = rules.partial_bytes(self.tile, self.split)
+                cute.arch.mbarrier_arrive_and_expect_tx(arrived, size)
         cute.arch.mbarrier_init_fence()
         cute.arch.barrier()
+        if cutlass.const_expr(self.split > 1):
+            cute.arch.cluster_arrive_relaxed()
+            cute.arch.cluster_wait()
 
         # Three warpgroups start with 168 registers a thread. The producer releases most of them.
         group = cute.arch.make_warp_uniform(thread // WARPGROUP)
         if group == self.groups:
-            if cutlass.const_expr(self.groups > 1):
+            if cutlass.const_expr(self.wide):
                 cute.arch.setmaxregister_decrease(40)
             if cute.arch.make_warp_uniform(thread % WARPGROUP // WARP) == 0:
                 self.load(tmaA, tmaB, sA, sB, full, empty, work)
         else:
-            if cutlass.const_expr(self.groups > 1):
+            if cutlass.const_expr(self.wide):
                 cute.arch.setmaxregister_increase(232)
-            self.multiply(mma, sA, sB, sC, tmaC, mC, regular, full, empty, work, group)
+            target = output.Target(sC, tmaC, mC, regular, bias, sums, arrived)
+            self.multiply(mma, sA, sB, full, empty, work, target, group)
 
     def advance(self, stage: Int32, phase: Int32) -> tuple[Int32, Int32]:
         wraps = Int32(stage == self.stages - 1)
@@ -181,21 +188,23 @@ class Gemm:
         work: Work,
     ) -> None:
         """Run the producer, which fills the stages. TMA reads zeros outside a and b."""
-        tAsA, tAgA = boxes(tmaA, sA)
-        tBsB, tBgB = boxes(tmaB, sB)
         size = (self.tile.m + self.tile.n) * self.tile.k * sA.element_type.width // 8
         # A new barrier counts as having completed phase 1, so the first round does not wait.
         stage, phase = Int32(0), Int32(1)
-        for turn in range(work.turns()):
-            row, column, batch = work.place(turn)
-            for step in cutlass.range(work.steps, unroll=1):
+        for turn in range(work.turns(self.split)):
+            row, column, batch = work.place(self.oriented, self.split, turn)
+            tAsA, tAgA = boxes(tmaA, sA, (row, 0, batch))
+            tBsB, tBgB = boxes(tmaB, sB, (column, 0, batch))
+            cute.arch.griddepcontrol_wait()
+            for step in cutlass.range(rank(self.split), work.depth, self.split, unroll=1):
                 cute.arch.mbarrier_wait(empty + stage, phase)
                 with cute.arch.elect_one():
                     cute.arch.mbarrier_arrive_and_expect_tx(full + stage, size)
-                gA, gB = box(tAgA, row, step, batch), box(tBgB, column, step, batch)
-                cute.copy(tmaA.atom, gA, tAsA[None, stage], tma_bar_ptr=full + stage)
-                cute.copy(tmaB.atom, gB, tBsB[None, stage], tma_bar_ptr=full + stage)
+                cute.copy(tmaA.atom, tAgA[None, step], tAsA[None, stage], tma_bar_ptr=full + stage)
+                cute.copy(tmaB.atom, tBgB[None, step], tBsB[None, stage], tma_bar_ptr=full + stage)
                 stage, phase = self.advance(stage, phase)
+        # The next kernel may start now. Some tiles are over 10% slower if it starts with this one.
+        cute.arch.griddepcontrol_launch_dependents()
 
     @cute.jit
     def multiply(
@@ -203,108 +212,71 @@ class Gemm:
         mma: cute.TiledMma,
         sA: cute.Tensor,
         sB: cute.Tensor,
-        sC: cute.Tensor,
-        tmaC: cpasync.TmaInfo,
-        mC: cute.Tensor,
-        regular: Boolean,
         full: cute.Pointer,
         empty: cute.Pointer,
         work: Work,
+        target: cutlass.Constexpr[output.Target],
         group: Int32,
     ) -> None:
         """Compute this warpgroup's rows of each tile."""
-        whole = mma.get_slice(0)
+        whole, swapped = mma.get_slice(0), self.tile.swapped
         sRows = cute.local_tile(sA, (ROWS, self.tile.k), (group, 0, None))
         tCrA = mma.make_fragment_A(whole.partition_A(sRows))
         tCrB = mma.make_fragment_B(whole.partition_B(sB))
-        acc = cute.make_rmem_tensor(mma.partition_shape_C((ROWS, self.tile.n)), Float32)
-        mma.set(warpgroup.Field.ACCUMULATE, True)
-        stage, phase = Int32(0), Int32(0)
-        for turn in range(work.turns()):
-            acc.fill(0.0)
+        acc = cute.make_rmem_tensor(mma.partition_shape_C((ROWS, self.columns)), Float32)
+        acc.fill(0.0)  # the sum of no steps
+        stage, phase, steps = Int32(0), Int32(0), work.steps(self.split)
+        cute.arch.griddepcontrol_wait()
+        for turn in range(work.turns(self.split)):
             previous = stage
-            for step in cutlass.range(work.steps, unroll=1):
+            if steps > 0:
                 cute.arch.mbarrier_wait(full + stage, phase)
-                warpgroup.fence()
-                for part in cutlass.range_constexpr(cute.size(tCrA, mode=[2])):
-                    at = None, None, part, stage
-                    cute.gemm(mma, acc, tCrA[at], tCrB[at], acc)
-                warpgroup.commit_group()
+                _start_products(mma, acc, tCrA, tCrB, stage, accumulate=False)
+                stage, phase = self.advance(stage, phase)
+            # The first step's products hide these divisions, and the other steps hide the loads.
+            row, column, batch = work.place(self.oriented, self.split, turn)
+            place = row + group * ROWS, column, batch
+            bias = output.load_bias(target.bias, place, self.columns, swapped)
+            for _ in cutlass.range(1, steps, unroll=1):
+                cute.arch.mbarrier_wait(full + stage, phase)
+                _start_products(mma, acc, tCrA, tCrB, stage, accumulate=True)
                 # This step's products stay in flight, so the tensor cores stay busy.
                 warpgroup.wait_group(1)
-                _release(empty + previous, step > 0)
+                _release(empty + previous, True)
                 previous = stage
                 stage, phase = self.advance(stage, phase)
             warpgroup.wait_group(0)
-            _release(empty + previous, work.steps > 0)
-            row, column, batch = work.place(turn)
-            self.store(
-                acc, sC, tmaC, mC, regular, (row * self.groups + group, column, batch), group
-            )
+            _release(empty + previous, steps > 0)
+            # In a cluster, the block whose rank is a warpgroup's number finishes those rows.
+            if cutlass.const_expr(self.split == 1):
+                output.store(acc, bias, swapped, self.epilogue, target, place, group)
+            elif rank(self.split) == group:
+                output.add_sums(acc, target, self.split)
+                output.store(acc, bias, swapped, self.epilogue, target, place, group)
+            else:
+                output.send_sums(acc, target, self.split, owner=group)
         # Shared memory must outlive TMA's reads of it.
         cute.arch.cp_async_bulk_wait_group(0, read=True)
 
-    @cute.jit
-    def store(
-        self,
-        acc: cute.Tensor,
-        sC: cute.Tensor,
-        tmaC: cpasync.TmaInfo,
-        mC: cute.Tensor,
-        regular: Boolean,
-        place: tuple[Int32, Int32, Int32],
-        group: Int32,
-    ) -> None:
-        """Write a warpgroup's results to c, alternating between its two shared buffers."""
-        thread, width = cute.arch.thread_idx()[0] % WARPGROUP, cute.size(sC, mode=[1])
-        leads = cute.arch.make_warp_uniform(thread // WARP) == 0
-        pieces = self.tile.n // width
-        to_shared, rC = register_copy(mC, width)
-        tCrC = to_shared.retile(rC)
-        tCsC = to_shared.get_slice(thread).partition_D(sC)
-        tSsC, tSgC = boxes(tmaC, sC)
-        rAcc = cute.make_tensor(acc.iterator, cute.make_layout((cute.size(rC), pieces)))
-        rFlat = cute.make_tensor(rC.iterator, cute.make_layout(cute.size(rC)))
-        for piece in cutlass.range_constexpr(pieces):
-            buffer, column = 2 * group + piece % 2, place[1] * pieces + piece
-            rFlat.store(self.epilogue(rAcc[None, piece].load()).to(mC.element_type))
-            if leads:
-                # The last tile may have ended in either buffer, so the first piece waits for both.
-                cute.arch.cp_async_bulk_wait_group(min(piece, 1), read=True)
-            cute.arch.barrier(barrier_id=1 + group, number_of_threads=WARPGROUP)
-            cute.copy(to_shared, tCrC, tCsC[None, None, None, buffer])
-            cute.arch.fence_view_async_shared()
-            cute.arch.barrier(barrier_id=1 + group, number_of_threads=WARPGROUP)
-            if not regular:
-                _store_by_element(sC[None, None, buffer], mC, (place[0], column, place[2]), thread)
-            elif leads:
-                cute.copy(tmaC.atom, tSsC[None, buffer], box(tSgC, place[0], column, place[2]))
-                cute.arch.cp_async_bulk_commit_group()
+
+def _start_products(
+    mma: cute.TiledMma,
+    acc: cute.Tensor,
+    tCrA: cute.Tensor,
+    tCrB: cute.Tensor,
+    stage: Int32,
+    accumulate: bool,
+) -> None:
+    """Start one stage's wgmma instructions, which add to the accumulator or replace it."""
+    warpgroup.fence()
+    atom = cute.make_mma_atom(mma.op)
+    for part in range(cute.size(tCrA, mode=[2])):
+        atom.set(warpgroup.Field.ACCUMULATE, accumulate or part > 0)
+        cute.gemm(atom, acc, tCrA[None, None, part, stage], tCrB[None, None, part, stage], acc)
+    warpgroup.commit_group()
 
 
 @cute.jit
 def _release(barrier: cute.Pointer, used: Boolean) -> None:
     if used & (cute.arch.lane_idx() == 0):
         cute.arch.mbarrier_arrive(barrier)
-
-
-@cute.jit
-def _store_by_element(
-    sPiece: cute.Tensor, mC: cute.Tensor, place: tuple[Int32, Int32, Int32], thread: Int32
-) -> None:
-    """Write a piece of c with ordinary stores, for strides that TMA does not support."""
-    width = cute.size(sPiece, mode=[1])
-    for turn in cutlass.range(ROWS * width // WARPGROUP, unroll=4):
-        at = turn * WARPGROUP + thread
-        i, j = at // width, at % width
-        if cutlass.const_expr(not by_rows(mC)):
-            i, j = at % ROWS, at // ROWS
-        row, column = Int64(place[0]) * ROWS + i, Int64(place[1]) * width + j
-        if (row < mC.shape[0]) & (column < mC.shape[1]):
-            mC[row, column, Int64(place[2])] = sPiece[i, j]
-
-
-def _count(size: Int32, step: Int32) -> Int32:
-    """Return ceil(size / step). The usual (size - 1) // step + 1 is wrong for 0 in the DSL."""
-    whole = Int32(size) // step
-    return whole + Int32(whole * step < size)

@@ -1,5 +1,6 @@
 """The layouts of the GEMM's matrices in global memory, shared memory and registers."""
 
+import math
 from typing import Any
 
 import cutlass
@@ -7,9 +8,12 @@ import cutlass.cute as cute
 from cutlass import Boolean, Float32, Int32, Int64
 from cutlass.cute.nvgpu import OperandMajorMode, cpasync, warp, warpgroup
 
+WARP, WARPGROUP = 32, 128
 ROWS = 64  # The rows of one wgmma instruction.
 # TMA takes only addresses and strides that are multiples of this.
 TMA_BYTES = 16
+
+Place = tuple[Int32, Int32, Int32]  # the row, column and batch of an element
 
 
 def is_one(value: object) -> bool:
@@ -46,10 +50,16 @@ def describable(mC: cute.Tensor) -> tuple[Boolean, cute.Tensor]:
     return regular, cute.make_tensor(mC.iterator, cute.make_layout(mC.shape, stride=stride))
 
 
+def piece_width(columns: int, dtype: Any) -> int:
+    """Return how many of a tile's columns are written to c at a time."""
+    return math.gcd(columns, 1024 // dtype.width)
+
+
 def make_tma(op: Any, tensor: cute.Tensor, size: tuple[int, int], buffers: int) -> cpasync.TmaInfo:
     """Create a TMA copy between tiles of `tensor` and swizzled buffers of the same major mode."""
-    kinds = warpgroup.SmemLayoutAtomKind
-    kind, order = (kinds.K_SW128, (0, 1, 2)) if by_rows(tensor) else (kinds.MN_SW128, (1, 0, 2))
+    major, order = ("K", (0, 1, 2)) if by_rows(tensor) else ("MN", (1, 0, 2))
+    swizzle = math.gcd(size[by_rows(tensor)] * tensor.element_type.width // 8, 128)
+    kind = warpgroup.SmemLayoutAtomKind[f"{major}_SW{swizzle}"]
     atom = warpgroup.make_smem_layout_atom(kind, tensor.element_type)
     layout = cute.tile_to_shape(atom, (*size, buffers), order)
     # A TMA descriptor cannot have an empty dimension, so use 1. Nothing is read when k is 0.
@@ -63,17 +73,17 @@ def view(field: Any, tma: cpasync.TmaInfo) -> cute.Tensor:
     return field.get_tensor(tma.smem_layout.outer, tma.smem_layout.inner, tma.atom.value_type)
 
 
-def boxes(tma: cpasync.TmaInfo, buffers: cute.Tensor) -> tuple[cute.Tensor, ...]:
-    """Partition a TMA copy into shared (box, buffer) and global (box, row, column, batch) sides."""
+def boxes(tma: cpasync.TmaInfo, buffers: cute.Tensor, place: Place) -> tuple[cute.Tensor, ...]:
+    """Partition a TMA copy into shared (box, buffer) and global (box, column) sides.
+
+    The global side is the row of boxes that starts at `place`. A single matrix serves every batch.
+    """
+    row, column, batch = place
+    matrix = tma.tma_tensor[None, None, 0 if is_one(tma.tma_tensor.shape[2]) else batch]
     size = cute.size(buffers, mode=[0]), cute.size(buffers, mode=[1])
-    divided = cute.group_modes(cute.flat_divide(tma.tma_tensor, size), 0, 2)
-    grouped = cute.group_modes(buffers, 0, 2)
-    return tuple(cpasync.tma_partition(tma.atom, 0, cute.make_layout(1), grouped, divided))
-
-
-def box(divided: cute.Tensor, row: Int32, column: Int32, batch: Int32) -> cute.Tensor:
-    """Select one box of the global side. A single matrix is broadcast over the batch."""
-    return divided[None, row, column, 0 if is_one(divided.shape[3]) else batch]
+    divided = cute.flat_divide(cute.domain_offset((row, column), matrix), size)
+    sides = cute.group_modes(buffers, 0, 2), cute.group_modes(divided[None, None, 0, None], 0, 2)
+    return tuple(cpasync.tma_partition(tma.atom, 0, cute.make_layout(1), *sides))
 
 
 def make_mma(dtype: Any, columns: int, a_by_rows: bool, b_by_rows: bool) -> cute.TiledMma:

@@ -9,6 +9,9 @@ from projects import ROOT
 import aot
 
 TILES = yaml.safe_load((ROOT / "tests/gpu/manifests/gemm/tiles.yaml").read_text())["matrix"]["tile"]
+FORMS = yaml.safe_load((ROOT / "tests/gpu/manifests/gemm/splits.yaml").read_text())["matrix"][
+    "form"
+]
 LAYOUTS = ["tt", "tn", "nt", "nn"]
 EPILOGUES = {
     # Sums pass 256, where bfloat16 has no more odd numbers.
@@ -23,7 +26,23 @@ SIZES = [  # l, m, n, k
     (3, 328, 520, 1000),  # round the ring of stages several times
     (2, 4360, 2312, 200),  # several tiles a block, and a last band that is short
     (700, 24, 40, 16),  # more batches than blocks
+    (3, 8, 520, 2056),  # thin, with an odd number of steps to split
 ]
+# For each tile of linear.yaml, an m and an n that it serves and does not divide.
+LAYERS = {
+    "16x64": (13, 4104),
+    "32x64": (27, 4104),
+    "64x32": (61, 4104),
+    "64x64": (125, 4104),
+    "64x96": (125, 6152),
+    "64x128": (253, 4104),
+    "128x96": (253, 6152),
+    "128x128": (509, 4104),
+    "128x160": (637, 4104),
+    "128x192": (509, 6152),
+    "128x224": (509, 7176),
+    "128x256": (2045, 4088),
+}
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -204,7 +223,108 @@ def test_dimensions_may_be_fixed(torch, others, rows, n, out):
 def test_shapes_that_a_misnamed_manifest_lets_through_fail_the_launch(torch, others):
     a, b, c = case(torch, (16, 16, 8), "tn", out="float16")
     longer = guarded(torch, (16, 24), "t", "float16")
-    with pytest.raises(RuntimeError, match=r"CUDA Error Code: 1$"):
+    with pytest.raises(aot.LaunchError, match=r"CUDA Error Code: 1$"):
         others["forms"](a, b, longer)
     assert longer.isnan().all()
     check(torch, others["forms"], a, b, c)
+
+
+def layer(torch, m, n, k):
+    """The arguments of `linear`."""
+    x, weight, y = case(torch, (m, n, k), "tn")
+    return x, weight, operand(torch, (n,), "t"), y
+
+
+def check_biased(torch, kernel, a, b, bias, c, least=-math.inf):
+    kernel(a, b, bias, c)
+    assert torch.equal(c, (a.double() @ b.double() + bias).clamp(min=least).to(c.dtype))
+    assert (~c._base.isnan()).sum() == c.numel(), "it wrote outside c"
+
+
+@pytest.mark.parametrize("tile", LAYERS)
+def test_each_tile_of_the_linear_layer_serves_its_sizes_exactly(torch, examples, tile):
+    m, n = LAYERS[tile]
+    for size in ((m, n, 4104), (m, n - 3, 200), (m, n, 8), (m, n, 0)):
+        check_biased(torch, examples["linear"], *layer(torch, *size))
+    launched = examples.stats()["kernels"]["linear"]["variants"]
+    assert [variant["labels"]["tile"] for variant in launched] == [tile]
+
+
+@pytest.mark.parametrize("n", [1, 40, 14344])
+def test_the_linear_layer_takes_any_number_of_tokens(torch, examples, n):
+    for m in (*range(36), 63, 64, 65, 96, 128, 129, 1000, 8193):
+        check_biased(torch, examples["linear"], *layer(torch, m, n, 264))
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_a_split_sum_is_whole_before_its_bias_and_epilogue(torch, others, form):
+    layout, out = FORMS[form]["layout"], FORMS[form]["out"]
+    inner = {FORMS[form]["a_inner"], FORMS[form]["b_inner"]}
+    odd = [size + 3 * (name not in inner) for name, size in zip("lmnk", SIZES[3], strict=True)]
+    for size in (*SIZES, odd, (2, 24, 40, 0)):
+        a, b, c = case(torch, size, layout, out=out)
+        bias = operand(torch, c.shape[-1:], "t", out)
+        check_biased(torch, others.get("splits", form=form), a, b, bias, c, least=-5)
+
+
+def test_a_fixed_single_row_splits_k_and_a_bias_of_another_size_fails_the_launch(torch, others):
+    x, weight, _, y = layer(torch, 1, 200, 1000)
+    with pytest.raises(aot.LaunchError, match=r"CUDA Error Code: 1$"):
+        others["token"](x, weight, operand(torch, (199,), "t", "float32"), y)
+    assert y.isnan().all()
+    check_biased(torch, others["token"], x, weight, operand(torch, (200,), "t", "float32"), y)
+
+
+@pytest.mark.parametrize("m", [1, 32, 128, 2048])
+def test_random_values_give_the_same_bits_on_concurrent_streams(torch, examples, m):
+    x, weight, bias, y = (tensor.normal_() for tensor in layer(torch, m, 4096, 4096))
+    examples["linear"](x, weight, bias, y)
+    expected = x.double() @ weight.double() + bias
+    torch.testing.assert_close(y.double(), expected, rtol=2**-8, atol=5e-3)
+    streams = [torch.cuda.Stream() for _ in range(4)]
+    results = [torch.full_like(y, math.nan) for _ in range(100)]
+    torch.cuda.synchronize()
+    for number, result in enumerate(results):
+        with torch.cuda.stream(streams[number % 4]):
+            torch.cuda._sleep(10**7 * (number < 4))  # The launches queue up behind this.
+            examples["linear"](x, weight, bias, result)
+    torch.cuda.synchronize()
+    assert all(torch.equal(result, y) for result in results)
+
+
+@pytest.mark.parametrize("captured", [False, True], ids=["stream", "graph"])
+@pytest.mark.parametrize("m", [1, 16, 64, 512])
+def test_a_launch_that_starts_early_waits_for_the_one_before(torch, examples, m, captured):
+    """Each layer reads what the last one wrote, also as its bias, and overwrites what it read."""
+    n, layers = 2048, 40
+    x, y = operand(torch, (m, n), "t"), operand(torch, (m, n), "t")
+    shift = torch.eye(n, device="cuda", dtype=torch.bfloat16).roll(1000, 1)
+    # Each sum has one term and the bias, so float32 rounds it the same way in any order.
+    weight = -shift.T.contiguous().T
+
+    def chain():
+        torch.cuda._sleep(10**7)  # The launches queue up behind this.
+        for number in range(layers):
+            source, result = (x, y)[:: -1 if number % 2 else 1]
+            examples["linear"](source, weight, source[0], result)
+
+    graph = torch.cuda.CUDAGraph()
+    if captured:
+        with torch.cuda.graph(graph):
+            chain()
+    for _ in range(5):
+        expected = x.random_(-3, 4).clone()
+        for _ in range(layers):
+            expected = (expected[0].float() - expected.float().roll(1000, 1)).to(x.dtype)
+        graph.replay() if captured else chain()
+        assert torch.equal(x, expected)
+
+
+@pytest.mark.parametrize("m", [72, 136, 1032])
+def test_tiles_that_overlap_at_an_edge_write_the_same_bits(torch, examples, m):
+    """Rolling the rows moves each one to another place in another tile."""
+    x, weight, bias, y = (tensor.normal_() for tensor in layer(torch, m, 4104, 4096))
+    rolled = torch.empty_like(y)
+    examples["linear"](x, weight, bias, y)
+    examples["linear"](x.roll(37, 0), weight.T.roll(21, 0).T, bias.roll(21), rolled)
+    assert torch.equal(rolled, y.roll((37, 21), (0, 1)))

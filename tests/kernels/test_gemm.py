@@ -14,6 +14,8 @@ from aot.compiler.cubin import resources
 from aot.model import conditions
 
 EXAMPLE = ROOT / "manifests" / "gemm.yaml"
+THIN = {"m": 16, "n": 64, "k": 128}
+BIAS = {"dtype": "bfloat16", "shape": ["n"]}
 
 # A change to the example's tn variant, by dotted key, and what the error must say.
 FAULTS = {
@@ -27,7 +29,20 @@ FAULTS = {
     "one_barrier": ({"storage.barriers.fields.full": "int64"}, "barriers.full is no array"),
     "no_barriers": ({"storage.barriers": "int64"}, "Declare it as {dtype: int64, count: 4}"),
     "one_stage": ({"tune.stages": 1}, "stages is 1"),
-    "odd_tile": ({"tune.tile": [{"m": 96, "n": 64, "k": 64}]}, "tile.m is 96. Choose from: 64,"),
+    "odd_tile": ({"tune.tile": [{"m": 96, "n": 64, "k": 64}]}, "tile.m is 96. Choose from: 16,"),
+    "wide_thin_tile": ({"tune.tile": [{**THIN, "n": 192}]}, "tile.n is 192. Choose from: 64, 128."),
+    "large_split": ({"params": {"split_k": 9}}, "split_k is 9. Choose from: 1, 2,"),
+    "no_room_for_sums": (
+        {"params": {"split_k": 2}},
+        "tile with split_k 2 need 65536 bytes aligned to 1024. Declare it as {dtype: uint8,",
+    ),
+    "no_barrier_for_sums": (
+        {"tune.tile": [THIN], "params": {"split_k": 2}},
+        "storage.barriers.sums is no array",
+    ),
+    "matrix_bias": ({"args.bias": {**BIAS, "shape": ["m", "n"]}}, "args.bias must be a vector"),
+    "integer_bias": ({"args.bias": {**BIAS, "dtype": "int32"}}, "args.bias must be float16,"),
+    "fixed_bias": ({"args.bias": {**BIAS, "shape": [64]}}, "args.bias does not match c"),
     "other_arch": ({"arch": "sm_90"}, "Write `arch: sm_90a`"),
     "text_epilogue": ({"params": {"epilogue": "acc * 2"}}, "{expr: 'acc * 2', args: [acc]}"),
     "no_require": ({"require": []}, "add `k % 8 == 0` to require"),
@@ -49,7 +64,10 @@ def write(folder, name, changes):
     text = yaml.safe_load(EXAMPLE.read_text())
     text["matrix"] = {"dtype": "bfloat16", "layout": {"tn": text["matrix"]["layout"]["tn"]}}
     text["matrix"]["size"] = {"large": True}
-    del text["reference"], text["samples"]
+    # What is left is a manifest from before split_k, which must keep working.
+    text["tune"]["tile"] = [{"m": 128, "n": 256, "k": 64}]
+    del text["reference"], text["samples"], text["exclude"], text["params"]
+    del text["storage"]["barriers"]["fields"]["sums"]
     for key, value in {"kernel": name, **changes}.items():
         *parents, last = key.split(".")
         node = text
@@ -97,9 +115,27 @@ def test_the_example_requires_whole_strides_of_a_and_b_and_nothing_else():
         letters = point.labels["layout"]
         assert contiguous == {"mk"[letters[0] == "t"], "kn"[letters[1] == "t"]}
         for name in "lmnk":
-            sizes = {**dict.fromkeys("lmnk", 8), name: 12}
+            sizes = {"l": 8, "m": 8, "n": 8, "k": 1024}
+            sizes[name] += 4
             accepted = all(conditions.evaluate(term, sizes) for term in signature.require)
             assert accepted == (name not in contiguous)
+
+
+def test_the_linear_layer_has_a_tile_for_every_size_and_a_size_for_every_tile():
+    points = manifest.load([EXAMPLE.with_name("linear.yaml")])[0].points
+
+    def tile(m, n):
+        sizes = {"m": m, "n": n, "k": 8}
+        for point in points:
+            if all(conditions.evaluate(term, sizes) for term in point.variant.signature.require):
+                return point.labels["tile"]
+        return None
+
+    tokens = [1, 17, 33, *range(64, 1025, 64), 8191, 2**31 - 1]
+    chosen = {tile(m, n) for m in tokens for n in (1, 4096, 6144, 28672, 128256)}
+    assert chosen == {point.labels["tile"] for point in points}
+    expected = ["16x64", "64x32", "64x64", "128x128", "128x256"]
+    assert [tile(m, 4096) for m in (16, 64, 128, 512, 8192)] == expected
 
 
 def test_the_references_sum_in_float32():
@@ -109,3 +145,4 @@ def test_the_references_sum_in_float32():
     b = np.ones((3, 1), np.float16)
     assert references["gemm"](a[None], b[None]).tolist() == [[[1], [-1000]]]
     np.testing.assert_allclose(references["gemm_silu"](a, b), [[0.731], [0]], atol=1e-3)
+    assert references["linear"](a, b, np.float16([2])).tolist() == [[3], [-998]]
