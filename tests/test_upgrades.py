@@ -1,10 +1,9 @@
 """What earlier releases stored, made by their own code from this repository's history."""
 
 import shutil
-import sys
 
 import pytest
-from projects import ROOT, Project, dsl_version, python, run
+from projects import ROOT, Project, python, run
 from signing_keys import make_key
 from versions import matrix
 
@@ -19,13 +18,8 @@ LAUNCH = """
 """
 
 
-def old_python():
-    """Those releases need DSL 4.9 and tvm-ffi 0.1.16."""
-    return sys.executable if dsl_version() >= (4, 9) else matrix.environment(matrix.NEWEST)
-
-
 class OldProject(Project):
-    """Runs the code of an earlier commit, with today's dependencies."""
+    """Runs the code of an earlier commit, with today's dependencies. It needs DSL 4.9."""
 
     def __init__(self, root, commit):
         super().__init__(root)
@@ -37,13 +31,16 @@ class OldProject(Project):
         self.edit("shift.yaml", ", float64]", "]")
 
     def command(self, *args):
-        return [old_python(), *super().command(*args)[1:]]
+        return [matrix.newest_python(), *super().command(*args)[1:]]
 
     def old(self, *args):
         return self.json(*args, PYTHONPATH=self.code)
 
     def launch_with_old_loader(self, other=None):
-        project, settings = other or self, {"executable": old_python(), "PYTHONPATH": self.code}
+        project, settings = (
+            other or self,
+            {"executable": matrix.newest_python(), "PYTHONPATH": self.code},
+        )
         return python(LAUNCH, project.store, project.cache, cwd=project.root, **settings)
 
 

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 from projects import python
+from versions.matrix import newest_python
 
 from aot.compiler.cubin import Resources, resources
 from aot.store.checksummed import encode
@@ -37,7 +38,9 @@ REPORT = re.compile(
 def folder(tmp_path_factory):
     folder = tmp_path_factory.mktemp("objects")
     here = Path(__file__).resolve().parent
-    python(COMPILE, here, *ARCHS, "host", cwd=folder, CUTE_DSL_COMPILER_OPT="remarks{ptx}")
+    # DSL 4.6.2 cannot print the report of ptxas.
+    settings = {"executable": newest_python(), "CUTE_DSL_COMPILER_OPT": "remarks{ptx}"}
+    python(COMPILE, here, *ARCHS, "host", cwd=folder, **settings)
     return folder
 
 

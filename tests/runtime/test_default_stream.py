@@ -1,11 +1,12 @@
 """A really compiled kernel that names no stream, launched against a stand-in for CUDA."""
 
-from projects import ROOT, Project, python
+from projects import ROOT, Project, dsl_version, python
 from versions import libraries
 
 from aot.compiler.toolchain import find_installation
 
 KERNEL = """
+import cutlass
 import cutlass.cute as cute
 from cuda.bindings.driver import CUstream
 
@@ -58,6 +59,8 @@ def test_a_launch_with_no_stream_or_a_constant_one_runs_on_the_callers(tmp_path,
     project = Project(tmp_path)
     (project.folder / "shift.yaml").unlink()
     project.write("fill.py", KERNEL)
+    if dsl_version() == (4, 6):  # It cannot trace a CUstream that the kernel makes.
+        project.edit("fill.py", "CUstream(0)", "cutlass.Int64(0)")
     args = "args: {y: {dtype: float32, shape: [n]}, handle: int64}"
     project.write("a.yaml", f"kernel: several\nentry: fill.py:several\narch: sm_90\n{args}")
     project.write("b.yaml", "kernel: captured\ncapture: fill.py:library\narch: sm_90")

@@ -83,6 +83,12 @@ def environment(cell):
     return python
 
 
+def newest_python():
+    """Return a Python that has the newest DSL: this one, unless it has the lowest versions."""
+    is_newest = importlib.metadata.version("nvidia-cutlass-dsl") == NEWEST.dsl
+    return sys.executable if is_newest else environment(NEWEST)
+
+
 def pytest_command(cell):
     """Return the command that runs a cell's tests. Run it from the repository's root."""
     return [environment(cell), "-m", "pytest", "-q", "-p", "no:cacheprovider", *TESTS]
