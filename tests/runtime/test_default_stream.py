@@ -6,7 +6,6 @@ from versions import libraries
 from aot.compiler.toolchain import find_installation
 
 KERNEL = """
-import cutlass
 import cutlass.cute as cute
 from cuda.bindings.driver import CUstream
 
@@ -59,8 +58,9 @@ def test_a_launch_with_no_stream_or_a_constant_one_runs_on_the_callers(tmp_path,
     project = Project(tmp_path)
     (project.folder / "shift.yaml").unlink()
     project.write("fill.py", KERNEL)
-    if dsl_version() == (4, 6):  # It cannot trace a CUstream that the kernel makes.
-        project.edit("fill.py", "CUstream(0)", "cutlass.Int64(0)")
+    takes_numbers = dsl_version() > (4, 6)
+    for number in () if takes_numbers else ("CUstream(0)", "handle"):
+        project.edit("fill.py", f"stream={number}", "stream=queue")
     args = "args: {y: {dtype: float32, shape: [n]}, handle: int64}"
     project.write("a.yaml", f"kernel: several\nentry: fill.py:several\narch: sm_90\n{args}")
     project.write("b.yaml", "kernel: captured\ncapture: fill.py:library\narch: sm_90")
@@ -76,6 +76,7 @@ def test_a_launch_with_no_stream_or_a_constant_one_runs_on_the_callers(tmp_path,
     printed = python(CALLS, project.store, project.cache, f"libcudart.so.{flavour}", **env)
     assert [line for line in printed.splitlines() if line.startswith("launch")] == [
         *(f"launch {blocks} on 5000" for blocks in (1, 2, 3, 4)),
-        "launch 5 on 77",  # a stream that the caller passes as a number is the caller's choice
+        # A stream that the caller passes as a number is the caller's choice.
+        f"launch 5 on {77 if takes_numbers else 5000}",
         "launch 1 on 5000",
     ]
