@@ -141,8 +141,7 @@ def test_the_platform_tag_is_the_glibc_that_the_libraries_need(store, tmp_path):
         (library,) = (archive.read(name) for name in archive.namelist() if name.endswith(".so"))
         versions = ELFFile(io.BytesIO(library)).get_section_by_name(".gnu.version_r")
         names = [one.name for _, wanted in versions.iter_versions() for one in wanted]
-        oldest = 5 if MACHINE == "x86_64" else 17
-        needs[ref] = max(oldest, *(int(name.split(".")[1]) for name in names))
+        needs[ref] = max(17, *(int(name.split(".")[1]) for name in names))
         assert wheel["path"].endswith(f"-py3-none-manylinux_2_{needs[ref]}_{MACHINE}.whl")
     assert needs["old"] < needs["prod"]
     for minor, status in ((needs["prod"] - 1, 1), (needs["prod"], 0)):

@@ -31,8 +31,8 @@ _VERSION = re.compile(
         "L", "(N|[0-9]*[a-z][a-z0-9]*)"
     ).replace("N", "(0|[1-9][0-9]*)")
 )
-# The oldest manylinux tags that pip knows: 2.5 on x86_64, and 2.17 elsewhere.
-_OLDEST_GLIBC = {"x86_64": (2, 5)}
+# libcudart needs this much, and no older manylinux tag exists for aarch64.
+_OLDEST_GLIBC = (2, 17)
 
 
 def export_wheels(
@@ -118,7 +118,7 @@ def _tag(index: Index) -> str:
         raise UsageError(f"no wheel tag names the host {machine!r}. Export it to a folder.")
     needs = (one.glibc for kernel in index.kernels.values() for one in kernel.libraries.values())
     versions = [tuple(map(int, re.findall("[0-9]+", need)[:2])) for need in needs]
-    major, minor = max([_OLDEST_GLIBC.get(machine, (2, 17)), *versions])
+    major, minor = max([_OLDEST_GLIBC, *versions])
     return f"py3-none-manylinux_{major}_{minor}_{machine}"
 
 
