@@ -87,13 +87,16 @@ def test_the_commands_promote_a_signed_release_and_stop_at_a_gap(project, url, m
     assert not run([need("ssh-keygen"), "-q", "-t", "ed25519", "-N", "", "-f", key]).returncode
     context = {"vars.AOT_STORE": store, "matrix.arch": "host", "secrets.AOT_METRICS_URL": url}
     context["secrets.AOT_SIGNING_KEY"] = key.read_text().strip()
+    monkeypatch.setenv("AOT_METRICS_URL", url)
+    x, y = np.full(4, 10, np.float32), np.zeros(4, np.float32)
+    project.open(store=store)["shift"](x, y)
+    assert aot.metrics.flush()
     for job in ("build", "check", "promote"):
         assert run_job(job, project.root, context) is None
     assert tags.current(open_store(store), "prod") == context["needs.build.outputs.release"]
 
     monkeypatch.setenv("AOT_TRUSTED_KEYS", f"{key}.pub")
-    monkeypatch.setenv("AOT_METRICS_URL", url)
-    shift, x = project.open("prod", store=store)["shift"], np.full(4, 10, np.float32)
+    shift = project.open("prod", store=store)["shift"]
     shift(x, y := x.copy())
     assert y[0] == 21
     with pytest.raises(aot.NoVariantError):

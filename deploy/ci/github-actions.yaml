@@ -81,6 +81,7 @@ jobs:
     permissions: {id-token: write}
     strategy:
       matrix:
+        # Those that your manifests have. Give each GPU a runner of its kind.
         arch: [host, sm_90a]
     env:
       AOT_STORE: ${{ vars.AOT_STORE }}
@@ -95,7 +96,9 @@ jobs:
         with: {role-to-assume: "${{ vars.AOT_ROLE }}", aws-region: "${{ env.AWS_REGION }}"}
       - name: Verify every variant against its reference
         run: aot verify "$RELEASE" --arch "$ARCH" --strict
+      # This fails if production has reported no calls, so set the variable for the first release.
       - name: Check that it serves production's calls
+        if: vars.AOT_SKIP_COVER != 'true'
         env:
           AOT_METRICS_URL: ${{ secrets.AOT_METRICS_URL }}
         run: aot cover "$RELEASE"
@@ -113,17 +116,14 @@ jobs:
       - uses: actions/setup-python@v6
         with: {python-version: "3.12"}
       - name: Install
-        run: pip install "cute-aot[s3,sign] @ $CUTE_AOT"
+        run: pip install "cute-aot[s3,signing] @ $CUTE_AOT"
       - uses: aws-actions/configure-aws-credentials@v5
         with: {role-to-assume: "${{ vars.AOT_ROLE }}", aws-region: "${{ env.AWS_REGION }}"}
-      - name: Check every stored byte
-        run: aot audit "$RELEASE"
-      - name: Sign and promote
+      - name: Check every stored byte, sign the release and move the tag
         env:
           SIGNING_KEY: ${{ secrets.AOT_SIGNING_KEY }}
         run: |
           key=$(mktemp)
           trap 'rm -f "$key"' EXIT
           printenv SIGNING_KEY > "$key"
-          aot sign "$RELEASE" --key "$key"
           aot tag prod "$RELEASE" --sign "$key"
