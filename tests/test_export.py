@@ -285,6 +285,19 @@ def test_bad_options_are_refused_and_change_nothing(store, tmp_path, capsys, opt
     assert contents(tmp_path / "dist") == before
 
 
+@pytest.mark.parametrize("kind", ["--wheel", "--oci"])
+def test_a_url_or_an_unknown_tag_leaves_no_folder(store, tmp_path, monkeypatch, capsys, kind):
+    monkeypatch.chdir(tmp_path)
+    for ref, folder, message in [
+        ("prod", "ftp://localhost/dist", "are written to a folder"),
+        ("prod", "", "are written to a folder"),
+        ("prdo", "dist", "has no tag"),
+    ]:
+        assert main(["export", ref, folder, kind, "--store", store.url])
+        assert message in capsys.readouterr().err
+    assert os.listdir() == ["store"]
+
+
 def succeed(*command):
     done = run(command)
     assert done.returncode == 0, done.stderr

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from aot.errors import StoreError
+from aot.errors import StoreError, UsageError
 from aot.measure.results import results_prefix
 from aot.store import Store, checksummed, tags
 from aot.store.contents import Contents
@@ -32,9 +32,16 @@ def staged(store: Store, ref: str, folder: str, signers: KeyFiles = ()) -> Itera
 
     Tag histories and verification results are left out, as they change while the release does not.
     """
+    if not folder or "://" in os.fspath(folder):
+        raise UsageError(
+            f"wheels and images are written to a folder, and {folder!r} is not one. "
+            "Name a folder, and upload from there."
+        )
+    tags.resolve(store, ref)  # A mistyped tag should leave no folder behind.
     try:
         os.makedirs(folder, exist_ok=True)
-        with tempfile.TemporaryDirectory(prefix=".aot-export-", dir=folder) as temporary:
+        parent = os.path.abspath(folder)
+        with tempfile.TemporaryDirectory(prefix=".aot-export-", dir=parent) as temporary:
             done = export(store, ref, temporary, signers)
             release, copy = done["release"], DirectoryStore(temporary)
             for name in done["tags"]:
