@@ -1,5 +1,6 @@
 """What `make test-deploy` checks. The tests share running containers, and depend on their order."""
 
+import contextlib
 import json
 import os
 import re
@@ -21,8 +22,8 @@ from system_programs import need
 from aot.cli.main import main
 
 SERVE = """
-import contextlib, numpy as np, aot
-scale, x = aot.open("prod")["scale"], np.ones(4, np.float32)
+import contextlib, sys, numpy as np, aot
+scale, x = aot.open(sys.argv[1])["scale"], np.ones(4, np.float32)
 scale(x, y := x.copy(), 2.0)
 with contextlib.suppress(aot.NoVariantError):
     scale(x.astype(np.float64), y, 2.0)
@@ -134,22 +135,24 @@ def test_every_grafana_query_has_data_once_programs_run(stack, prometheus, serve
     broker = stack.services["worker"]["environment"]["AOT_BROKER"]
     server.output("aot", "build", "/tmp/smooth.record", "--tag=recorded", AOT_BROKER=broker)
     for window in (4, 5):
-        assert server.output("python", "-c", SERVE) == "8.0\n"
+        assert server.output("python", "-c", SERVE, "prod") == "8.0\n"
         server.output(
             "aot", "run", "--release=recorded", *smooth, 3, window, AOT_CACHE_DIR="/tmp/j"
         )
-    running = subprocess.Popen(
-        server.inside(["python", "-c", f"{SERVE}\ninput()"]), stdin=subprocess.PIPE
-    )
-    try:
-        wait_for(lambda: not prometheus.empty_panels(), 90)
-    except AssertionError:
+    for ref in ("recorded", "prod"):
+        server.output("aot", "tag", "live", ref)
+    command = server.inside(["python", "-c", f"{SERVE}\ninput()", "live"])
+    with subprocess.Popen(command, stdin=subprocess.PIPE) as running:
+        with contextlib.suppress(AssertionError):
+            wait_for(lambda: not prometheus.empty_panels())
         assert prometheus.empty_panels() == {}
-    finally:
+        print(f"{len(grafana_queries())} queries have data")
+        for alert in ("AotCallsMiss", "AotCompilesAreLate"):
+            wait_for(lambda alert=alert: prometheus.rules()[alert]["state"] == "firing")
+        assert prometheus.active() == {"AotCallsMiss", "AotCompilesAreLate"}
+        server.output("aot", "rollback", "live")
+        wait_for(lambda: "AotRolledBackReleaseIsServed" in prometheus.active())
         running.communicate(b"\n")
-    print(f"{len(grafana_queries())} queries have data")
-    wait_for(lambda: prometheus.rules()["AotCallsMiss"]["state"] == "firing")
-    print("active:", prometheus.active())
 
 
 def test_the_store_comes_back_with_its_data_after_a_restart(stack, server):
@@ -238,4 +241,4 @@ def test_the_sample_pod_launches_from_its_image_volume(server):
     volumes = {"registry.example.com/kernels:prod": STATE / "bundle/rootfs"}
     pod = Pod("Pod", "aot-serving", {}, image_volumes=volumes)
     assert ": scale>" in pod.start().finish()
-    assert pod.output("python", "-c", SERVE) == "8.0\n"
+    assert pod.output("python", "-c", SERVE, "prod") == "8.0\n"
