@@ -7,20 +7,26 @@ import sys
 from importlib.metadata import metadata
 from pathlib import Path
 
-import numpy as np
-import pytest
 import yaml
-from projects import ROOT, run
+from projects import ROOT, python, run
 from services import program
 from system_programs import need
 
-import aot
-import aot.metrics
 from aot.store import open_store, tags
 
 FILE = ROOT / "deploy/ci/github-actions.yaml"
 WORKFLOW = yaml.safe_load(FILE.read_text())
 JOBS = WORKFLOW["jobs"]
+SERVE = """
+    import sys, numpy as np, aot
+    for dtype in sys.argv[2:]:
+        x, y = np.full(4, 10, dtype), np.zeros(4, dtype)
+        try:
+            aot.open(sys.argv[1])["shift"](x, y)
+            print(y[0])
+        except aot.NoVariantError:
+            print("missed")
+"""
 
 
 def run_job(name, folder, context):
@@ -75,7 +81,7 @@ def test_a_pull_request_gets_no_secret_and_the_key_meets_no_code_of_the_reposito
     assert not re.search(r"checkout|cache|aot (build|verify)", json.dumps(JOBS["promote"]))
 
 
-def test_the_commands_promote_a_signed_release_and_stop_at_a_gap(project, url, monkeypatch):
+def test_the_commands_promote_a_signed_release_and_stop_at_a_gap(project, url):
     project.edit("shift.yaml", ", float64]", "]")
     project.write("references.py", "def shift(x):\n    return 2 * x + 1\n")
     project.append("shift.yaml", "reference: references.py:shift\n")
@@ -87,21 +93,13 @@ def test_the_commands_promote_a_signed_release_and_stop_at_a_gap(project, url, m
     assert not run([need("ssh-keygen"), "-q", "-t", "ed25519", "-N", "", "-f", key]).returncode
     context = {"vars.AOT_STORE": store, "matrix.arch": "host", "secrets.AOT_METRICS_URL": url}
     context["secrets.AOT_SIGNING_KEY"] = key.read_text().strip()
-    monkeypatch.setenv("AOT_METRICS_URL", url)
-    x, y = np.full(4, 10, np.float32), np.zeros(4, np.float32)
-    project.open(store=store)["shift"](x, y)
-    assert aot.metrics.flush()
+    host = {"cwd": project.root, "AOT_METRICS_URL": url}
+    assert python(SERVE, "latest", "float32", **host) == "21.0"
     for job in ("build", "check", "promote"):
         assert run_job(job, project.root, context) is None
     assert tags.current(open_store(store), "prod") == context["needs.build.outputs.release"]
 
-    monkeypatch.setenv("AOT_TRUSTED_KEYS", f"{key}.pub")
-    shift = project.open("prod", store=store)["shift"]
-    shift(x, y := x.copy())
-    assert y[0] == 21
-    with pytest.raises(aot.NoVariantError):
-        shift(x.astype(np.float64), y.astype(np.float64))
-    assert aot.metrics.flush()
-    monkeypatch.delenv("AOT_TRUSTED_KEYS")
+    served = python(SERVE, "prod", "float32", "float64", **host, AOT_TRUSTED_KEYS=f"{key}.pub")
+    assert served.split() == ["21.0", "missed"]
     step, output = run_job("check", project.root, context)
     assert (step, "1 gap" in output) == ("Check that it serves production's calls", True)

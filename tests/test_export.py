@@ -95,6 +95,11 @@ def add_platforms(store, built):
     return other
 
 
+def make_key(path):
+    succeed(need("ssh-keygen"), "-q", "-t", "ed25519", "-N", "", "-f", path)
+    return path
+
+
 def contents(folder):
     return {
         path.relative_to(folder): path.read_bytes() for path in folder.rglob("*") if path.is_file()
@@ -116,17 +121,20 @@ def test_pip_upgrades_a_wheel_with_each_move_of_its_tag_and_a_bare_host_launches
     assert "there is no store" in host.execute(SHIFT, "live").stderr
 
 
-def test_aot_run_serves_recorded_kernels_from_a_wheel_and_never_writes_to_it(tmp_path):
+def test_aot_run_serves_recorded_kernels_from_a_signed_wheel_and_never_writes_to_it(tmp_path):
     program, record = ROOT / "examples/serving/smooth.py", tmp_path / "smooth.record"
     done = run([sys.executable, "-m", "aot", "run", "--record", record, sys.executable, program, 3])
     assert done.returncode == 0, done.stderr
-    aot.build.build(record, store=tmp_path / "store", tag="prod")
+    aot.build.build(record, store=tmp_path / "store", tag="prod", sign=make_key(tmp_path / "key"))
     (wheel,) = export_wheels(open_store(tmp_path / "store"), "prod", tmp_path)["wheels"]
     host, report = Host(tmp_path / "host"), tmp_path / "report.json"
     host.pip("install", wheel["path"])
     before = contents(host.packages)
     options = "--release", "prod", "--report", report
-    done = host.run("-m", "aot", "run", *options, host.python, program, 3, 4)
+    command = "-m", "aot", "run", *options, host.python, program, 3, 4
+    done = host.run(*command, AOT_TRUSTED_KEYS=f"{make_key(tmp_path / 'other')}.pub")
+    assert (done.returncode, done.stdout, "signed by another key" in done.stderr) == (1, "", True)
+    done = host.run(*command, AOT_TRUSTED_KEYS=tmp_path / "key.pub")
     assert done.stdout.count("matches NumPy") == 2, done.stderr
     counts = json.loads(report.read_text())
     assert (counts["direct_hits"] + counts["traced_hits"], counts["compiles"]) == (1, 1)
@@ -237,6 +245,29 @@ def test_a_named_store_wins_and_the_default_one_warns(built, store, install, tmp
         assert shifted("prod") == 21
     shutil.rmtree(tmp_path / ".aot/store/tags/prod")
     assert shifted("prod") == 31
+
+
+def test_only_a_signed_wheel_loads_under_trusted_keys(built, store, install, tmp_path, monkeypatch):
+    key = str(make_key(tmp_path / "key"))
+    monkeypatch.setenv("AOT_TRUSTED_KEYS", f"{key}.pub")
+    install("old", "unsigned")
+    assert main(["sign", "prod", "--key", key, "--store", store.url]) == 0
+    folder = install("prod")
+    assert (shifted("prod"), shifted(built.new)) == (31, 31)
+    for ref in ("old", built.old):
+        with pytest.raises(aot.IntegrityError, match="is not signed"):
+            aot.open(ref)
+    # The file that describes a wheel is not signed, so it must not decide what is loaded.
+    tags.move(open_store(folder.with_name("unsigned")), "prod", built.old)
+    described = folder.with_name("unsigned") / "wheel.json"
+    described.write_text(described.read_text().replace('"old"', '"prod"'))
+    shutil.rmtree(folder)
+    with pytest.raises(aot.IntegrityError, match="is not signed"):
+        aot.open("prod")
+    for copy in ("a", "b"):
+        export_wheels(store, "prod", tmp_path / copy, signers=key)
+        export_image(store, "prod", tmp_path / copy / "image", key)
+    assert contents(tmp_path / "a") == contents(tmp_path / "b")
 
 
 def test_a_process_with_no_wheel_imports_nothing_for_them(built, tmp_path):
