@@ -25,7 +25,7 @@ from aot.model.record import Record
 from aot.store import checksummed, open_store
 
 # The variants of a release, and its kernels.
-SIZES = (10_000, 1), (30_000, 1), (100_000, 1), (100_000, 1000)
+SIZES = (10_000, 1), (100_000, 1), (100_000, 1000)
 
 
 def measure(folder: str, count: int) -> None:
