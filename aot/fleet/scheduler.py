@@ -27,6 +27,8 @@ MAX_DEATHS = 3
 _MAX_RETRIES = 10
 # A job is briefly neither queued nor leased while a worker takes it, and after Redis restarts.
 _GRACE_SECONDS = 2 * HEARTBEAT_SECONDS + 1
+# A worker reads a job before it takes the lease, and the link of a large library is many megabytes.
+_READ_BYTES_A_SECOND = 1e6
 _BROKER_OUTAGE_SECONDS = 180
 _NO_WORKER_SECONDS = 90
 _WAIT_SECONDS = 0.25
@@ -41,6 +43,7 @@ class _Pending:
     queue: str
     lease: str = ""  # set when it is first sent
     seen: float = 0.0  # when it was last known to be queued or running
+    size: int = 0  # of its message
     retries: int = 0
     died_on: list[str] = field(default_factory=list)
 
@@ -132,6 +135,7 @@ class CeleryExecutor:
             again, alone = bool(item.lease), bool(item.died_on)
             message = messages.encode(item.job, ticket, again=again, alone=alone)
             text = messages.envelope(message, ticket, item.queue, priority)
+            item.size = len(text)
             texts[broker.queue_lists(item.queue)[priority]].append(text)
         self._broker.send(texts)
         # Jobs leave `waiting` only once they are sent, so an outage cannot lose them.
@@ -175,7 +179,7 @@ class CeleryExecutor:
             ticket = Ticket(self._build, number)
             if holder == str(ticket) or str(ticket) in queued:
                 item.seen = now
-            elif now > item.seen + _GRACE_SECONDS:
+            elif now > item.seen + _GRACE_SECONDS + item.size / _READ_BYTES_A_SECOND:
                 missing.append(number)
         if missing:
             # A job that has just been answered is also neither queued nor leased.

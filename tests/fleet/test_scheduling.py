@@ -3,9 +3,11 @@
 import base64
 import json
 import threading
+import time
 from contextlib import closing
 
 from aot.compiler.jobs import PackagesJob
+from aot.fleet import scheduler
 from aot.fleet.broker import Broker, MeasureWorker, queue_lists
 from aot.fleet.messages import Answer, Ticket
 from aot.fleet.scheduler import CeleryExecutor
@@ -39,3 +41,22 @@ def test_each_of_many_jobs_is_answered_once_and_redis_holds_only_a_window(redis_
         results = sorted((index, result["asked"]) for index, result in client.run(jobs))
     assert results == [(index, f"p{index}") for index in range(len(jobs))]
     assert 1 < max(waiting) <= WINDOW
+
+
+def test_a_large_job_is_not_taken_for_lost_while_its_worker_reads_it(redis_server, monkeypatch):
+    monkeypatch.setattr(scheduler, "_GRACE_SECONDS", 0)
+    monkeypatch.setattr(scheduler, "HEARTBEAT_SECONDS", 0.05)
+    broker = Broker(f"{redis_server.url[:-1]}6")
+    jobs = [PackagesJob(("p" * 10_000_000,))]
+
+    def work():
+        broker.redis.brpop(queue_lists(QUEUE), 0)
+        time.sleep(1)
+        broker.answer(Ticket("b", 0), Answer("done", packages={}), None)
+        # A job that was sent again would have this ticket.
+        broker.answer(Ticket("b", 1), Answer("done", packages={"sent": "again"}), None)
+
+    broker.announce("w", MeasureWorker("w", "any", [Device("cpu", 0)]))
+    threading.Thread(target=work, daemon=True).start()
+    with closing(CeleryExecutor(broker, "b", lambda _: QUEUE)) as client:
+        assert list(client.run(jobs)) == [(0, {})]
