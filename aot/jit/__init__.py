@@ -19,6 +19,8 @@ __all__ = ["MissError", "enable", "flush", "stats"]
 class MissError(NotFoundError):
     """A kernel is not in the cache, and `on_miss` is "error". The message says what differs.
 
+    If the store or the disk could not say whether it has the kernel, it is also a `StoreError`.
+
     Example:
         >>> issubclass(MissError, aot.NotFoundError)
         True
@@ -118,4 +120,4 @@ def flush(timeout: float = 30) -> bool:
         True
     """
     background = sys.modules.get("aot.jit.background")
-    return background is None or bool(background.WRITES.wait(timeout))
+    return background is None or bool(background.WRITES.flush(timeout))

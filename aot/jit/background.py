@@ -1,6 +1,7 @@
-"""Work that runs beside the program: a call with a deadline, and a queue of writes."""
+"""Work that runs beside the program: a call with a deadline, retries, and a queue of writes."""
 
 import atexit
+import contextlib
 import os
 import sys
 import threading
@@ -8,6 +9,7 @@ from collections import deque
 from collections.abc import Callable
 from typing import Generic, TypeVar
 
+from aot.errors import AotError
 from aot.jit.log import tolerating, warn_once
 
 T = TypeVar("T")
@@ -15,6 +17,8 @@ T = TypeVar("T")
 _EXIT_SECONDS = 30
 # Hits come in bursts, and writes at the same time would take the interpreter from them.
 _DELAY_SECONDS = 0.5
+_DEFERRAL_SECONDS = 60
+_FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 1.0, 60.0
 
 
 def _start(work: Callable[[], None]) -> None:
@@ -22,6 +26,14 @@ def _start(work: Callable[[], None]) -> None:
         threading.Thread(target=work, name="aot-jit", daemon=True).start()
     except RuntimeError:  # Python 3.12 starts no thread once it has begun to exit.
         work()
+
+
+def later(seconds: float, work: Callable[[], None]) -> None:
+    """Call `work` in a thread after `seconds`, unless the process has ended by then."""
+    timer = threading.Timer(seconds, work)
+    timer.name, timer.daemon = "aot-jit", True
+    with contextlib.suppress(RuntimeError):
+        timer.start()
 
 
 class Task(Generic[T]):
@@ -53,6 +65,31 @@ class Task(Generic[T]):
         return self._value
 
 
+class Retries:
+    """Repeat an attempt in the background, with growing pauses, until it raises nothing."""
+
+    def __init__(self) -> None:
+        self._process: int | None = None  # that is retrying, as a fork leaves the thread behind
+        # It never shrinks, so a store that takes reads and fails writes is not hammered.
+        self._pause = _FIRST_PAUSE_SECONDS
+
+    def start(self, attempt: Callable[[], object]) -> None:
+        """Do nothing if an earlier attempt is still being repeated."""
+        if self._process != os.getpid():
+            self._process = os.getpid()
+            later(self._pause, lambda: self._run(attempt))
+
+    def _run(self, attempt: Callable[[], object]) -> None:
+        self._pause = min(2 * self._pause, _LONGEST_PAUSE_SECONDS)
+        with tolerating("retry a request"):
+            try:
+                attempt()
+            except (AotError, OSError):
+                later(self._pause, lambda: self._run(attempt))
+                return
+        self._process = None
+
+
 class WriteQueue:
     """Run writes in order, in one thread, and finish them before the process exits."""
 
@@ -64,10 +101,27 @@ class WriteQueue:
         self._pending: deque[Callable[[], None]] = deque()
         self._idle, self._running = threading.Condition(), False
         self._awaited = threading.Event()
+        self._deferred: set[Callable[[], None]] = set()
 
     def add(self, write: Callable[[], None]) -> None:
         """Queue a write, which waits for `start`."""
         self._pending.append(write)
+
+    def defer(self, write: Callable[[], None]) -> None:
+        """Queue a write once, in a minute or at `flush`, however often this is called till then."""
+        if write not in self._deferred:
+            self._deferred.add(write)
+            later(_DEFERRAL_SECONDS, self._start_deferred)
+
+    def flush(self, timeout: float) -> bool:
+        """Wait for all writes, the deferred ones too."""
+        self._start_deferred()
+        return self.wait(timeout)
+
+    def _start_deferred(self) -> None:
+        deferred, self._deferred = self._deferred, set()
+        self._pending.extend(deferred)
+        self.start()
 
     def start(self) -> None:
         with self._idle:
@@ -124,5 +178,5 @@ def at_exit(hook: Callable[[], None]) -> None:
 
 
 def finish_writes() -> None:
-    if not WRITES.wait(_EXIT_SECONDS):
+    if not WRITES.flush(_EXIT_SECONDS):
         warn_once("exit", f"uploads did not finish in {_EXIT_SECONDS} s. A later run repeats them.")

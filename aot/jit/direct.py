@@ -12,7 +12,7 @@ from aot.jit.entries import Trace, Traces
 from aot.jit.log import logger
 from aot.jit.origins import Origin
 from aot.jit.recorder import Recorder
-from aot.jit.tiers import Tiers
+from aot.jit.tiers import Failures, Tiers
 from aot.jit.values import Fingerprinter
 from aot.model.digests import digest_json
 
@@ -33,8 +33,8 @@ class DirectLookup:
 
     def find(self) -> Trace | None:
         """A stored trace whose inputs all have the values that they had then."""
-        fresh = True
-        for entry in self._tiers.find(Traces, self.key) if self._usable else ():
+        fresh, failures = True, Failures()
+        for entry in self._tiers.find(Traces, self.key, failures) if self._usable else ():
             for trace in entry.traces:
                 if not fresh:
                     self._values = Fingerprinter()
@@ -47,6 +47,7 @@ class DirectLookup:
                     return None
                 else:
                     return trace
+        self.reason = failures.unanswered or self.reason
         return None
 
     def _first_difference(self, trace: Trace) -> str | None:

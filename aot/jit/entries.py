@@ -3,11 +3,14 @@
     code/KEY       the object and the lowered module of one traced key
     direct/KEY     for one direct key, what recent traces read and the IR that each gave
     kernels/NAME   for one kernel, the inputs of recent compiles, which explain a miss
+    bundles/KEY    copies of the code and direct entries that one process needed, from KEY on
+    refuted/KEY    present if that direct entry is wrong, so that no bundle's copy is used
 
 Each record's header is JSON. The format's version is in the path, so that releases of this
 package with different formats share a store without overwriting each other's entries.
 """
 
+import io
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, NamedTuple
 
@@ -17,6 +20,7 @@ from aot.store import checksummed
 
 FORMAT = 1
 _PREFIX = f"cache/jit/{FORMAT}"
+REFUTED = f"{_PREFIX}/refuted/"
 
 
 class Input(NamedTuple):
@@ -134,3 +138,24 @@ class History:
         known = {one.traced_key for one in self.compiles}
         rest = [one for one in older.compiles if one.traced_key not in known]
         return History([*self.compiles, *rest][: self.LIMIT])
+
+
+@dataclass(frozen=True)
+class Bundle:
+    """Encoded entries by their keys, in the order in which a process asked for them."""
+
+    entries: dict[str, bytes]
+
+    @staticmethod
+    def key(first: str) -> str:
+        return f"{_PREFIX}/bundles/{first.rpartition('/')[2]}"
+
+    def encode(self, key: str) -> bytes:
+        sizes = [[name, len(data)] for name, data in self.entries.items()]
+        return checksummed.encode(key, {"entries": sizes}, b"".join(self.entries.values()))
+
+    @classmethod
+    def decode(cls, key: str, data: bytes) -> "Bundle":
+        header, payload = checksummed.decode(key, data)
+        parts = io.BytesIO(payload)
+        return cls({str(name): parts.read(size) for name, size in header["entries"]})

@@ -9,6 +9,8 @@ from aot.jit.origins import Origin
 from aot.jit.recorder import Recorder
 from aot.jit.values import Fingerprinter
 
+LOST = "it was compiled before, and its entry has been removed or damaged"
+
 
 def describe(
     call: hooks.Call, arguments: dict[str, str] | None, trace: Trace | None
@@ -33,7 +35,7 @@ def difference(this: Compile, histories: Iterable[History]) -> str:
     """Return what tells `this` from the most similar compile in `histories`."""
     candidates = [one for history in histories for one in history.compiles]
     if any(one.traced_key == this.traced_key for one in candidates):
-        return "it was compiled before, and its entry has been removed or damaged"
+        return LOST
     if not candidates:
         return "no earlier compile of this kernel is in the cache"
     return nearest.difference(this.inputs, [one.inputs for one in candidates])

@@ -35,7 +35,8 @@ def prepare(settings: Settings) -> Settings:
     if settings.release:
         from aot.jit.release import pin
 
-        return replace(settings, release=pin(settings))
+        release = pin(settings)
+        return replace(settings, release=release, pinned=f"{settings.ref}@{release}")
     return settings
 
 

@@ -9,6 +9,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from aot.compiler.driver.dsl import hooks
+from aot.errors import StoreError
 from aot.jit import MissError, explain, keys
 from aot.jit.background import Task
 from aot.jit.direct import DirectLookup
@@ -16,7 +17,7 @@ from aot.jit.entries import Code, Compile, History, Trace
 from aot.jit.log import logger, tolerating, warn_once
 from aot.jit.settings import Settings
 from aot.jit.statistics import Counts, Note
-from aot.jit.tiers import Tiers
+from aot.jit.tiers import Failures, Tiers
 from aot.model.digests import digest_json
 from aot.model.record import Record
 
@@ -25,6 +26,10 @@ if TYPE_CHECKING:
 
 # The program's own random numbers must not depend on the cache.
 _RANDOM = random.SystemRandom()
+
+
+class _Unanswered(MissError, StoreError):
+    """A kernel may not be compiled, and the cache or the release could not be asked for it."""
 
 
 class Request:
@@ -41,6 +46,7 @@ class Request:
         self._deployment = deployment
         self._record: Record | None = None  # of this compile, if it is recorded or late
         self._why_late = ""  # why the release does not serve it
+        self._why_unserved = ""  # why the release could not be asked for it
         self._release_key = ""  # if the release was asked for it
         self._call, self._settings, self._tiers, self._toolchain = call, settings, tiers, toolchain
         self.counts = Counts()
@@ -51,6 +57,7 @@ class Request:
         self._is_traced = False
         self._recorded: Trace | None = None
         self._refusal: MissError | None = None
+        self._failures = Failures()  # of the last search for its code
 
     def run(self) -> Any:
         """Return what the DSL would for the call."""
@@ -157,11 +164,11 @@ class Request:
                 if release and is_late:
                     self._why_late = release.why_absent(key, self._call.kernel, known)
         if release and not self._call.is_probe:
-            self._release_key = key
+            self._release_key = "" if self._why_unserved else key
             if is_served:
                 self._count_hit(0)
-            elif self._settings.on_miss == "error":
-                self._count_miss(self._why_late)  # The cache may not hide what a new node lacks.
+            elif self._settings.on_miss == "error":  # The cache may not hide what a new node lacks.
+                self._count_miss(self._why_unserved or self._why_late, bool(self._why_unserved))
         return is_served
 
     def _described(self) -> dict[str, str]:
@@ -180,8 +187,9 @@ class Request:
             self._deployment.report(key, self._call.kernel, self._why_late, self._record)
 
     def _load(self, job: hooks.Job, key: str) -> bool:
+        self._failures = Failures()
         with tolerating("load a cache entry"):
-            for code in self._tiers.find(Code, key):
+            for code in self._tiers.find(Code, key, self._failures):
                 job.load(code.lowered)
                 if not self._call.is_probe:
                     self._count_hit(code.seconds)
@@ -197,7 +205,9 @@ class Request:
             with tolerating("explain a miss"):
                 this = Compile(key, self._described() | inputs)
                 reason = explain.difference(this, self._tiers.find(History, kernel))
-            self._count_miss(self._why_late or self._tiers.outage or reason)
+            reason = explain.LOST if self._failures.damaged else reason
+            unanswered = self._why_unserved or ("" if self._why_late else self._failures.unanswered)
+            self._count_miss(unanswered or self._why_late or reason, bool(unanswered))
         started = time.perf_counter()
         job.compile()
         with tolerating("save a cache entry"):
@@ -217,9 +227,15 @@ class Request:
             logger.info("traced hit: %s: %s", kernel, reason)
         self.counts.seconds_saved += max(saved, 0)
 
-    def _count_miss(self, reason: str) -> None:
+    def _count_miss(self, reason: str, is_unanswered: bool) -> None:
         kernel, on_miss = self._call.kernel, self._settings.on_miss
         self.counts.misses.append(Note(kernel, reason))
+        if on_miss == "error" and is_unanswered:
+            self._refusal = _Unanswered(
+                f"{kernel} could not be looked up, and `--on-miss error` forbids compiling it: "
+                f"{reason}."
+            )
+            raise hooks.Interruption
         if on_miss == "error" and self._settings.release:
             self._refusal = MissError(
                 f"{kernel} is not in the release {self._settings.release[:12]}: {reason}. "
@@ -233,6 +249,7 @@ class Request:
             )
             raise hooks.Interruption
         self.counts.compiles += 1
+        self.counts.unanswered += is_unanswered
         level = logging.WARNING if on_miss == "warn" else logging.INFO
         logger.log(level, "aot.jit: compiling %s: %s", kernel, reason)
 

@@ -21,6 +21,8 @@ _VARIABLES = {
     "arch": "AOT_JIT_ARCH",
     "verify": "AOT_JIT_VERIFY",
     "timeout": "AOT_JIT_TIMEOUT",
+    "trusted_keys": "AOT_TRUSTED_KEYS",
+    "pinned": "AOT_JIT_PINNED",
 }
 
 
@@ -36,6 +38,14 @@ class Settings:
     record: str | None = None  # the file that every compile is added to
     release: str | None = None  # the tag or digest whose recorded kernels are served
     arch: str | None = None  # the GPU to stand in for, so that nothing is compiled or launched
+    trusted_keys: str | None = None  # the file of keys. With it, nothing unsigned is loaded
+    pinned: str | None = None  # TAG@DIGEST, if a launcher has put that digest in `release`
+
+    @property
+    def ref(self) -> str:
+        """The release as the user named it."""
+        tag, _, release = (self.pinned or "").rpartition("@")
+        return tag if release == self.release else self.release or ""
 
     @classmethod
     def read(cls, **given: object) -> "Settings":
@@ -78,8 +88,10 @@ def _parse(name: str, value: Any, source: str) -> Any:
         return parse_gpu(str(value), source).text
     if name == "release":
         return value if is_digest(value) else tags.check_tag(value)
-    if name in ("cache_dir", "report", "record"):
+    if name in ("cache_dir", "report", "record", "trusted_keys"):
         return os.path.abspath(os.path.expanduser(value))
+    if name == "pinned":
+        return value
     if name == "on_miss":
         if value not in ON_MISS:
             raise UsageError(f"{source} is {value!r}. Choose from: {', '.join(ON_MISS)}.")

@@ -24,6 +24,7 @@ class Counts:
     direct_hits: int = 0
     traced_hits: int = 0
     compiles: int = 0
+    unanswered: int = 0  # of the compiles, those for which a store or the disk could not be read
     bypasses: int = 0  # compiles that cannot be cached
     probe_compiles: int = 0  # of the DSL's own HardwareInfo kernel
     mismatches: int = 0  # direct entries that a trace contradicted
@@ -46,7 +47,7 @@ class Counts:
 
     @classmethod
     def from_json(cls, data: dict[str, Any]) -> "Counts":
-        values = [data[one.name] for one in fields(cls)]
+        values = [data.get(one.name, 0) for one in fields(cls)]
         return cls(*([Note(**n) for n in one] if type(one) is list else one for one in values))  # type: ignore[arg-type]
 
 
@@ -96,10 +97,10 @@ def print_summary() -> None:
     total = _totals[0]
     if total == Counts():
         return
-    rare = {"bypasses": total.bypasses, "mismatches": total.mismatches}
+    rare = {name: getattr(total, name) for name in ("unanswered", "bypasses", "mismatches")}
+    notable = "".join(f"{name} {count}, " for name, count in rare.items() if count)
     print(
         f"aot.jit: hits {total.direct_hits + total.traced_hits} ({total.direct_hits} direct), "
-        f"misses {total.compiles}, {''.join(f'{k} {n}, ' for k, n in rare.items() if n)}"
-        f"saved {total.seconds_saved:.1f} s",
+        f"misses {total.compiles - total.unanswered}, {notable}saved {total.seconds_saved:.1f} s",
         file=sys.stderr,
     )
