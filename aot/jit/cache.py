@@ -1,7 +1,9 @@
 """The cache of one process: hand each compile to a `Request`, and count what becomes of it."""
 
+import contextlib
 import os
 import time
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from aot.compiler.driver.dsl import hooks
@@ -11,12 +13,14 @@ from aot.jit.request import Request
 from aot.jit.settings import Settings
 from aot.jit.statistics import Counts
 from aot.jit.tiers import Tiers
+from aot.runtime.locks import lock
 
 if TYPE_CHECKING:
     from aot.jit.deployment import Deployment
 
 # A pool kills its workers as soon as it has their results, so they give uploads a head start.
 _WORKER_WAIT_SECONDS = 1.0
+_SCAN_PAUSE_SECONDS, _SCAN_SECONDS = 0.25, 60
 
 _cache: "Cache | None" = None
 
@@ -44,6 +48,18 @@ class Cache:
         # This takes a new machine half a second, while the program goes on with its own start.
         # A request waits for it before it looks at the DSL.
         self._toolchain = background.Task(prepare)
+        self._has_served = False
+        background.later(_SCAN_PAUSE_SECONDS, partial(self._scan_again, _SCAN_PAUSE_SECONDS))
+
+    def _scan_again(self, age: float) -> None:
+        """Keep up with what the program's imports load and patch, until its first compile."""
+        with contextlib.suppress(Exception):  # A compile meets the same failure, and reports it.
+            self._toolchain.result()
+            with lock(__name__):
+                if self._has_served or age > _SCAN_SECONDS:
+                    return
+                patches.prepare()
+        background.later(_SCAN_PAUSE_SECONDS, partial(self._scan_again, age + _SCAN_PAUSE_SECONDS))
 
     def configure(self, settings: Settings) -> None:
         self._deployment: Deployment | None = None
@@ -60,6 +76,8 @@ class Cache:
     def _serve(self, call: hooks.Call) -> Any:
         request: Request | None = None
         started = time.perf_counter()
+        with lock(__name__):
+            self._has_served = True
         given = call, self.settings, self._tiers, self._toolchain, self._deployment
         if self.settings.arch:
             from aot.jit.collection import Collection

@@ -49,7 +49,9 @@ def call_inputs(
     call: hooks.Call, patched: dict[str, object], values: Fingerprinter
 ) -> dict[str, str]:
     """Return all that is known of a call before its trace. `values` collects the obstacles."""
-    found = {"the function": values.describe("the function", call.function)}
+    # Anywhere else, a function of the probe's module is refused, because it could ask the device.
+    function = call.kernel if call.is_probe else call.function
+    found = {"the function": values.describe("the function", function)}
     for name, value, is_runtime in call.arguments():
         if name == "self" and value is call.kernel_object:
             found |= values.describe_attributes("the kernel's class", value)

@@ -5,8 +5,6 @@ The toolchain's fingerprint covers the DSL's files. This covers what is in memor
 
 import enum
 import functools
-import itertools
-import operator
 import sys
 import types
 from collections.abc import Iterator
@@ -14,6 +12,7 @@ from typing import Any
 
 from aot.compiler.driver.dsl import hooks
 from aot.compiler.driver.dsl.hooks import names as dsl
+from aot.jit.changes import Watch
 from aot.jit.origins import Origin, of_module
 from aot.jit.reflection import MEMOISED, PLAIN, cells
 from aot.jit.values import Fingerprinter
@@ -39,21 +38,21 @@ class _Scan:
         self.module = module
         self._digest: str | None = None
         self.foreign: dict[str, object] = {}  # what other packages put there
-        namespaces = list(_namespaces(name, module))
+        self.watch = Watch()
+        self.watch.add_namespace(module)
         self._tables = {
             key: value
             for key, value in list(vars(module).items())
             if type(value) in _TABLES and key[0] != "_"
         }
-        tables = self._tables.values()
-        self._views: list[Any] = [one.values() if type(one) is dict else one for one in tables]
-        self._values = list(itertools.chain.from_iterable(self._views))
+        for table in self._tables.values():
+            if type(table) not in (tuple, frozenset):
+                self.watch.add_container(table.values() if type(table) is dict else table)
         self._bindings: list[tuple[str, str, str]] = []
-        for owner, namespace in namespaces:
-            content = namespace.copy()  # Another thread may be importing.
-            self._views.append(namespace.values())
-            self._values += content.values()
-            for key, value in content.items():
+        for owner, holder in _namespaces(name, module):
+            if holder is not module:
+                self.watch.add_namespace(holder)
+            for key, value in vars(holder).copy().items():  # Another thread may be importing.
                 if type(value) in _DATA:
                     # Private data is the DSL's working state, which every compile changes.
                     if key[0] != "_" and type(value) in PLAIN and key != dsl.CACHE_FOLDER:
@@ -64,11 +63,6 @@ class _Scan:
                     self.foreign[f"{owner}.{key}"] = value
                 elif text and (key[0] != "_" or callable(value)):
                     self._bindings.append((owner, key, text))
-
-    def is_current(self) -> bool:
-        now = itertools.chain.from_iterable(self._views)
-        size = sum(map(len, self._views))
-        return size == len(self._values) and all(map(operator.is_, now, self._values))
 
     @property
     def digest(self) -> str:
@@ -90,7 +84,7 @@ def foreign(prefixes: tuple[str, ...] = ("cutlass",)) -> dict[str, object]:
     for name in _loaded_modules(len(sys.modules)):
         if name.startswith(prefixes) and (module := sys.modules.get(name)):
             known = _scans.get(name)
-            if known is None or known.module is not module or not known.is_current():
+            if known is None or known.module is not module or known.watch.has_changed():
                 known = _scans[name] = _Scan(name, module)
             found |= known.foreign
     return dict(sorted(found.items()))
@@ -117,14 +111,14 @@ def module_digest(name: str) -> str:
 
 
 def _namespaces(name: str, module: types.ModuleType) -> Iterator[tuple[str, Any]]:
-    yield name, vars(module)
+    yield name, module
     if not name.startswith(dsl.GENERATED_MODULES):
         for key, value in list(vars(module).items()):
             is_class = issubclass(type(value), type)
             if (value if is_class else type(value)).__module__ != name or key in dsl.ENTRY_POINTS:
                 continue
             if is_class or (key[0] != "_" and type(value).__dictoffset__):
-                yield f"{name}.{key}", vars(value)
+                yield f"{name}.{key}", value
 
 
 def _identify(value: object, outer: tuple[int, ...] = ()) -> str | None:
