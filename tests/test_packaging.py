@@ -46,7 +46,7 @@ def install(folder, *requirement):
     return folder / "bin"
 
 
-STARTUP = "aot aot.errors aot.jit aot.jit.startup"
+STARTUP = "aot aot.compiler aot.compiler.import_hook aot.errors aot.jit aot.jit.startup"
 
 
 def loaded_at_start(scripts):

@@ -9,11 +9,15 @@ _waiting: dict[str, list[Callable[[ModuleType], None]]] = {}
 
 
 def after_import(name: str, action: Callable[[ModuleType], None]) -> None:
-    """Call `action` with the module `name`: now if it is loaded, or else once it has run."""
+    """Call `action` with the module `name`: now if it is loaded, or else once it has run.
+
+    An action that is already waiting for the module is not added again.
+    """
     if module := sys.modules.get(name):
         action(module)
         return
-    _waiting.setdefault(name, []).append(action)
+    if action not in _waiting.setdefault(name, []):
+        _waiting[name].append(action)
     if _FINDER not in sys.meta_path:
         sys.meta_path.insert(0, _FINDER)
 

@@ -1,10 +1,8 @@
 """Start the cache when the DSL is imported, so that other Python programs pay almost nothing."""
 
 import os
-import sys
-from collections.abc import Sequence
-from importlib.machinery import ModuleSpec
-from types import ModuleType
+
+from aot.compiler.import_hook import after_import
 
 
 def activate() -> None:
@@ -13,13 +11,10 @@ def activate() -> None:
         from aot.jit import dry_run
 
         dry_run.start(arch)  # A program may use torch's GPU before it imports the DSL.
-    if "cutlass" in sys.modules:
-        _start()
-    elif _FINDER not in sys.meta_path:
-        sys.meta_path.insert(0, _FINDER)
+    after_import("cutlass", _start)
 
 
-def _start() -> None:
+def _start(dsl: object) -> None:
     from aot.jit.log import logger, warn_once
     from aot.jit.settings import Settings
 
@@ -30,31 +25,3 @@ def _start() -> None:
     except Exception as error:
         logger.debug("cannot start", exc_info=True)
         warn_once("start", f"the cache is off, and kernels are compiled as usual: {error}")
-
-
-class _Finder:
-    """Let the other finders find the DSL, and start the cache after its module has run."""
-
-    def find_spec(
-        self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
-    ) -> ModuleSpec | None:
-        if name != "cutlass":
-            return None
-        others = sys.meta_path[sys.meta_path.index(self) + 1 :]
-        later = [one for one in others if hasattr(one, "find_spec")]
-        spec = next(filter(None, (one.find_spec(name, path, target) for one in later)), None)
-        if spec is None or spec.loader is None:
-            return spec
-        execute = spec.loader.exec_module
-
-        def execute_and_start(module: ModuleType) -> None:
-            execute(module)
-            # A loader may serve other modules too.
-            if module.__name__ == name:
-                _start()
-
-        spec.loader.exec_module = execute_and_start  # type: ignore[method-assign]
-        return spec
-
-
-_FINDER = _Finder()

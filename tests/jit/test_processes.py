@@ -114,8 +114,9 @@ def test_an_unknown_dsl_compiles_as_before_with_one_warning(site):
 
 def test_a_program_that_does_not_use_the_dsl_loads_no_cache():
     code = "import sys; print(*sorted(m for m in sys.modules if m.split('.')[0] == 'aot'))"
+    loaded = "aot aot.compiler aot.compiler.import_hook aot.errors aot.jit aot.jit.startup"
     done = run([*RUN, "--", sys.executable, "-c", code])
-    assert (done.stdout, done.stderr) == ("aot aot.errors aot.jit aot.jit.startup\n", "")
+    assert (done.stdout, done.stderr) == (f"{loaded}\n", "")
     assert python(code) == ""
 
 
