@@ -19,6 +19,7 @@ from aot.model.matching import TensorInfo
 from aot.runtime.interface import Interface, Output, Parameter, route_of
 from aot.runtime.kernel import Route
 from aot.runtime.locks import lock
+from aot.torch import eager
 from aot.torch.gradients import Formula
 
 __all__ = ["differentiable", "functional", "operator"]
@@ -249,10 +250,14 @@ def _define_allocating(interface: Interface, suffix: str = "") -> Any:
     results = itemgetter(*written)
     run = implement(functools.lru_cache(_REMEMBERED_CALLS)(plan), interface.launcher)
     fake = implement(plan, lambda *args: None)
+    like = None
     if (twin := interface.twin_of_output()) is not None:
-        run = _allocating_like(read[twin], written[0], interface.launcher, fake)
+        like = eager.AllocatingLike(read[twin], written[0], interface.launcher, fake)
+        run = _allocating_like(*like)
     returns = "Tensor" if len(written) == 1 else f"({', '.join(['Tensor'] * len(written))})"
-    return _define(interface.identity + suffix, taken, returns, run, fake)
+    op = _define(interface.identity + suffix, taken, returns, run, fake)
+    eager.add_shortcut(op, taken, run, like)
+    return op
 
 
 def _define_backward(interface: Interface) -> Any:
