@@ -78,14 +78,17 @@ class Deployment:
     def report(self, key: str, kernel: str, why_late: str, record: Record | None) -> None:
         """Tell the metrics, in the background, what the release was asked for."""
         if url := os.environ.get("AOT_METRICS_URL"):
-            WRITES.add(partial(_report, url, key, kernel, why_late, record if why_late else None))
+            late, release = record if why_late else None, self.release and self.release.digest
+            WRITES.add(partial(_report, url, key, kernel, why_late, late, release or ""))
 
 
-def _report(url: str, key: str, kernel: str, why_late: str, record: Record | None) -> None:
+def _report(
+    url: str, key: str, kernel: str, why_late: str, record: Record | None, release: str
+) -> None:
     with tolerating("report a compile to the metrics"):
         from aot.metrics import compiles
 
-        compiles.report(url, key, kernel, why_late, record)
+        compiles.report(url, key, kernel, why_late, record, release)
 
 
 def _platform_name() -> str:

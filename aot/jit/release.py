@@ -1,16 +1,18 @@
 """Serve compiles from a release's recorded kernels."""
 
 import functools
+import os
 import platform
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from aot.errors import AotError, IntegrityError, NotFoundError, UsageError
+from aot.errors import AotError, IntegrityError, NotFoundError, StoreError, UsageError
 from aot.jit import nearest
-from aot.jit.background import WRITES, Task
+from aot.jit.background import WRITES, Retries, Task
 from aot.jit.entries import Trace, Traces
 from aot.jit.log import warn_once
 from aot.jit.settings import Settings
+from aot.metrics.reporter import observe
 from aot.model.catalog import Catalog, CatalogEntry
 from aot.model.lowered import Lowered
 from aot.runtime.cache import DiskCache
@@ -57,14 +59,20 @@ class _Opened:
 class ServedRelease:
     """The release that `settings` name. It is fetched beside the program, from the start.
 
-    A release that cannot be had serves nothing, and `why_absent` gives the cause.
+    A release that cannot be had serves nothing, and `failure` gives the cause. If that is the
+    store's, it is fetched again in the background.
     """
 
     def __init__(self, settings: Settings, built_for: str) -> None:
         self._ref, self._platform, self._failure = settings.release or "", built_for, ""
         self._settings, self._fetcher = settings, _fetcher(settings)
         self._pack = functools.lru_cache(_PACKS_IN_MEMORY)(self._fetcher.recorded)
-        self._opening = Task(self._open)
+        self._opening, self._retries = Task(self._open), Retries()
+
+    @property
+    def digest(self) -> str:
+        """The release's digest, or nothing if it cannot be had."""
+        return opened.digest if (opened := self._opened()) else ""
 
     def traces(self, direct_key: str) -> Iterator[Traces]:
         opened = self._opened()
@@ -89,26 +97,41 @@ class ServedRelease:
             self._fail(error)
             return None
 
+    def failure(self, key: str) -> str:
+        """Why `code` gave nothing, unless it is that the release lacks the key."""
+        opened = self._opened()
+        return self._failure if not opened or key in opened.entries else ""
+
     def why_absent(self, key: str, kernel: str, inputs: dict[str, str]) -> str:
         """What tells a compile that `code` lacks from the nearest one that was recorded."""
         opened = self._opened()
         if not opened or key in opened.entries:
-            return self._failure or "its code did not load"
+            return "its code did not load"
         same = [dict(one.inputs) for one in opened.catalog.entries if one.kernel == kernel]
         return nearest.difference(inputs, same) if same else "this kernel was never recorded"
 
     def _open(self) -> _Opened:
         digest = self._fetcher.resolve(self._ref)
         (catalog,) = fetch_recorded(self._fetcher, digest, lambda name: name == self._platform)
+        if url := os.environ.get("AOT_METRICS_URL"):
+            observe(url, digest, store_url(self._settings.store), self._settings.ref)
         return _Opened(digest, catalog, {entry.key: entry for entry in catalog.entries})
+
+    def _reopen(self) -> None:
+        opening = Task(self._open)
+        opening.result()
+        self._opening = opening
 
     def _opened(self) -> _Opened | None:
         try:
             return self._opening.result()
         except AotError as error:
             self._fail(error)
+            if isinstance(error, StoreError):
+                self._retries.start(self._reopen)
             return None
 
     def _fail(self, error: AotError) -> None:
         self._failure = f"the release cannot be used: {str(error).rstrip('.')}"
-        warn_once("release", f"{self._failure}.")
+        # The store's cache is away with it, and one warning is enough for both.
+        warn_once("store" if isinstance(error, StoreError) else "release", f"{self._failure}.")

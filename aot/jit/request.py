@@ -152,6 +152,8 @@ class Request:
                 job.load(lowered)
                 is_served = True
         is_late = bool(release) and not is_served and not self._call.is_probe
+        if release and is_late and (cause := release.failure(key)):
+            self._why_unserved, is_late = cause, False
         if is_late and not self._is_traced:
             raise hooks.Interruption  # Its record needs the IR.
         if is_late or self._settings.record:

@@ -14,6 +14,8 @@ import aot.build
 from aot.cli.main import main
 from aot.errors import BuildError
 from aot.metrics import compiles
+from aot.metrics.connection import connect
+from aot.metrics.reading import MetricsReader
 from aot.model.record import Record, compress
 from aot.store import open_store, record_files, releases, tags
 
@@ -220,6 +222,28 @@ def test_a_fetched_release_serves_when_the_store_is_gone(built, store, command):
     assert (served.printed, served.counts) == ("1.0", (1, 0, 0))
 
 
+def test_a_release_whose_store_is_away_is_no_late_compile_and_serves_on_its_return(
+    built, store, url, connection
+):
+    program = f"""
+        import time, aot.jit, aot.metrics
+        from lib.fill import Fill
+        print(launch(Fill(1)))
+        os.rename({str(store)!r} + ".away", {str(store)!r})
+        while not aot.jit.cache._cache._tiers.release.digest:
+            time.sleep(0.05)
+        print(launch(Fill(3)))
+    """
+    store.rename(f"{store}.away")
+    options = *STRICT[:2], "--read-only"
+    done = built.run(program, options=options, store=store, AOT_METRICS_URL=url)
+    assert (done.printed, done.counts, done.report["unanswered"]) == ("1.0\n3.0", (1, 0, 1), 1)
+    (warning,) = done.warnings
+    assert "there is no store at" in warning and "there is no store at" in done.reasons()[0]
+    assert compiles.read(connection, "late", 0) == []
+    assert [one.release for one in compiles.read(connection, "served", 0)] == [built.result.release]
+
+
 def test_the_dashboard_and_the_loader_open_a_release_of_only_a_record(built, store):
     release = aot.build.build(built.record, store=store).release
     assert list(built.project.open(release, store=store)) == []
@@ -243,6 +267,8 @@ def test_late_compiles_gate_a_deploy_until_they_are_built(built, store, command,
     (miss,) = command("misses", "--json")["late_compiles"]
     assert (miss["kernel"], miss["count"]) == ("lib.fill.Fill", 1)
     assert miss["reason"].startswith("attribute value is 8, and was")
+    (opened,) = MetricsReader(connect(url)).deployments()
+    assert (opened.release, opened.ref) == (built.result.release, "prod")
     assert "not served: lib.fill.Fill" in command("cover", "prod", status=1)
     assert "1 late compile added" in command("misses", "--record", late)
 
