@@ -8,6 +8,7 @@ from projects import ROOT, run
 
 sys.path.append(str(ROOT))
 from benchmarks.peers import report
+from benchmarks.peers.rows import merged, rows
 
 
 def lines(results, measure):
@@ -28,11 +29,28 @@ def test_a_row_that_falls_short_by_any_amount_is_marked(ours, verdict):
     assert line.endswith(verdict)
 
 
-def test_a_build_with_one_variant_added_is_allowed_a_hundredth_and_a_servers_start():
-    samples = {"cold": [100.0], "server start": [2.0], "one added": [1.5], "unchanged": [2.0]}
+def test_an_unchanged_build_is_held_to_a_cold_one_and_one_added_to_an_unchanged_one():
+    samples = {"cold": [100.0], "one added": [3.0], "unchanged": [2.0]}
     unchanged, added = lines({"build": {"samples": samples}}, "| Build, ")
     assert "| 0.500" in unchanged and "missed" in unchanged
-    assert "| 3.00 s, once | 2.00" in added and "missed" not in added
+    assert "| 2.00 s, once | 0.667" in added and "missed" not in added
+
+
+def test_a_partial_run_replaces_only_its_own_rows_and_no_ratio_spans_two_runs():
+    def run(machine, **sides):
+        return {"start": {"machine": {"CPU": machine}, "samples": sides}}
+
+    def ratios(results):
+        return [row.ratio(results) for row in rows(results) if row.section == "start"][:2]
+
+    whole = run("old", **{"aot": [1.0], "bare tvm-ffi": [2.0], "JIT, cold": [8.0]})
+    results = whole | {"scaling": {"samples": {"16 cores": [1.0], "one core": [15.0]}}}
+    for bare in (3.0, 4.0):
+        partial = run("new", **{"aot": [0.5], "bare tvm-ffi": [bare]})
+        results = merged(results, partial | {"scaling": {"skipped": "fewer than 16 cores"}})
+        assert ratios(results) == [2 * bare, 8.0]
+    assert results["start"]["earlier"] == [whole["start"]] and "15.0" in lines(results, "16 cor")[0]
+    assert merged(results, whole)["start"] == whole["start"]
 
 
 def test_a_run_measures_what_it_can_and_names_what_it_skips(tmp_path):

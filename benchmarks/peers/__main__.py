@@ -8,15 +8,16 @@ from pathlib import Path
 from typing import Any
 
 from aot.model.arch import HOST
-from benchmarks.peers import building, drop_in, report, running, serving, workloads
+from benchmarks.peers import building, drop_in, remote, report, running, serving, workloads
 from benchmarks.peers.machine import ROOT, Machine, Skipped
+from benchmarks.peers.rows import merged
 
 SECTIONS = {
     section.__name__: section
     for section in (
-        *(drop_in.drop_in, drop_in.drop_in_launch, serving.serving),
-        *(running.start, running.start_with_torch, running.libraries, running.launch),
-        *(running.bandwidth, building.build, building.scaling),
+        *(drop_in.drop_in, remote.drop_in_s3, drop_in.drop_in_launch, serving.serving),
+        *(running.start, remote.reporting, running.start_with_torch, running.libraries),
+        *(running.launch, running.bandwidth, building.build, building.scaling),
     )
 }
 
@@ -53,20 +54,20 @@ def measure(machine: Machine, name: str) -> dict[str, Any]:
         "machine": machine.describe(
             machine.python if machine.arch == HOST else machine.torch_python
         ),
-        "on_host": name == "start" and machine.arch == HOST,
+        "on_host": name in ("start", "reporting") and machine.arch == HOST,
         "samples": {side: [float(f"{n:.4g}") for n in all] for side, all in samples.items()},
     }
 
 
 def publish(files: list[Path]) -> None:
-    """Sections that the files lack or skipped keep their published samples."""
+    """Rows whose section or sides the files lack keep their published samples."""
     from benchmarks.peers.chart import draw
 
     page = ROOT / "docs/reference/performance.md"
     stored = page.with_suffix(".json")
-    results = {}
-    for path in filter(Path.exists, [stored, *files]):
-        results |= {k: v for k, v in json.loads(path.read_text()).items() if "samples" in v}
+    results = json.loads(stored.read_text()) if stored.exists() else {}
+    for path in files:
+        results = merged(results, json.loads(path.read_text()))
     lines = (
         f"{json.dumps(name)}: {json.dumps(results[name])}" for name in SECTIONS if name in results
     )

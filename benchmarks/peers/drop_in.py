@@ -40,16 +40,17 @@ def drop_in(machine: Machine) -> Samples:
     store, their_disk = empty(), empty()
     with ThreadPoolExecutor() as pool:
         filling = pool.submit(step, "filling their caches", their_disk)
-        cached("filling the store", store)
-        filling.result()
+        # The DSL alone compiles for their caches, so a run without the JIT still has its outputs.
+        fills = [cached("filling the store", store), filling.result()]
     sides = {
         "JIT": lambda: step("JIT"),
         "cold": lambda: cached("cold", empty()),
         "warm store": lambda: cached("warm store", store, "error"),
         "their caches": lambda: step("their caches", their_disk),
     }
-    runs = interleave(machine, 3, sides, warm_up=False)
-    _check_outputs([run["outputs"] for side in runs.values() for run in side])
+    rounds = 4 if {"JIT", "cold"} <= set(machine.without) else 3
+    runs = interleave(machine, rounds, sides, warm_up=False)
+    _check_outputs([run["outputs"] for side in (fills, *runs.values()) for run in side])
     return {
         f"{name}: {measure}": [sum(run[part] for part in measure.split(" and ")) for run in side]
         for name, side in runs.items()

@@ -46,9 +46,10 @@ def markdown(results: Mapping[str, Any]) -> str:
     by_machine: dict[str, list[Row]] = defaultdict(list)
     for row in rows(results):
         if row.section in results:
-            machine = results[row.section].get("machine", {})
+            run = row.run(results) or results[row.section]
+            machine = run.get("machine", {})
             named = (v if k in ("CPU", "GPU") else f"{k} {v}" for k, v in machine.items())
-            kind = "Launched on the CPU: " if results[row.section].get("on_host") else ""
+            kind = "Launched on the CPU: " if run.get("on_host") else ""
             by_machine[kind + ", ".join(named) or "Not run"].append(row)
     lines = []
     for machine, listed in by_machine.items():
