@@ -98,9 +98,11 @@ def substitute(node: Node, field: str, point: Mapping[str, Node]) -> Node:
                 key: visit(item, in_expr or (key == "expr" and is_function(node)))
                 for key, item in node.value.items()
             }
-            return replace(node, value=items)
+            return Node(items, node.line, node.text, node.key)
         if isinstance(node.value, list):
-            return replace(node, value=[visit(item, in_expr) for item in node.value])
+            return Node(
+                [visit(item, in_expr) for item in node.value], node.line, node.text, node.key
+            )
         if not isinstance(node.value, str) or "$" not in node.value:
             return node
         if any(use.path[0] not in point for use in references(node, field)):

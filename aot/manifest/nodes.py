@@ -110,8 +110,13 @@ class Problems:
 
     def attempt(self, read: Callable[..., T], *args: Any) -> T | None:
         """What `read` returns, or None with its fault recorded."""
-        with self.catching():
+        # This runs for each field of each variant, and `catching` costs several times as much.
+        try:
             return read(*args)
+        except Invalid as invalid:
+            self.add(invalid.line, invalid.field, invalid.message)
+        except Reported:
+            pass
         return None
 
     def check_keys(self, mapping: dict[str, Node], field: str, known: Collection[str]) -> None:

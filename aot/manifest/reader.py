@@ -208,8 +208,10 @@ class _ManifestReader:
     def check_call_names(self, points: list[Point]) -> None:
         """The loader fills in groups and absent tensors before it knows the variant."""
         signatures = {id(point.variant.signature): point.variant.signature for point in points}
+        if not any(one.absent or one.has_groups for one in signatures.values()):
+            return
         calls = list({tuple(arg.name for arg in one.call): 0 for one in signatures.values()})
-        if calls[1:] and any(one.absent or one.has_groups for one in signatures.values()):
+        if calls[1:]:
             message = (
                 f"one variant takes {', '.join(calls[0])}, and another {', '.join(calls[1])}. With "
                 "groups or optional tensors all must have the same. Use `present` for the others."

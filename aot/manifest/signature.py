@@ -23,17 +23,11 @@ _Argument = Tensor | Scalar | Absent | Derived
 def read_args(node: Node, problems: Problems) -> Signature:
     items = node.mapping("args", "a mapping from each argument's name to its type")
     members: dict[str, Node] = {}
-    count = len(problems.found)
+    is_whole = True
     for name, item in items.items():
-        with problems.catching():
-            identifier(name, item.key_line, f"args.{name}")
-            if name in RESERVED:
-                message = (
-                    f"the build supplies {name!r} by itself. Remove it from args, or rename it."
-                )
-                raise Invalid(item.key_line, f"args.{name}", message)
-            members.update(_members(name, item))
-    is_whole = len(problems.found) == count and items.keys() <= {*map(_parameter_of, members)}
+        found = problems.attempt(_parameter, name, item)
+        members |= found or {}
+        is_whole &= found is not None
     if len(members) > MAX_ARGS:
         raise Invalid(node.line, "args", f"over the limit of {MAX_ARGS} arguments. Remove some.")
     args = [problems.attempt(_argument, name, item, problems) for name, item in members.items()]
@@ -43,6 +37,13 @@ def read_args(node: Node, problems: Problems) -> Signature:
     if not signature.tensors:
         message = "a kernel needs a tensor, whose device picks the architecture. Add one."
         raise Invalid(node.line, "args", message)
+    if signature.derived or any(tensor.strides for tensor in signature.tensors):
+        _check_names(signature, members)
+    check_name_count(signature, node, "args")
+    return signature
+
+
+def _check_names(signature: Signature, members: Mapping[str, Node]) -> None:
     strides, integers = signature.stride_names, integer_names(signature)
     known = [*signature.dimensions, *strides, *integers]
     for arg in signature.derived:
@@ -54,8 +55,6 @@ def read_args(node: Node, problems: Problems) -> Signature:
     if shared := [name for name in strides if name in integers]:
         message = f"{shared[0]!r} names a stride too. Rename one, or give it `value: {shared[0]}`."
         raise Invalid(members[shared[0]].line, f"args.{shared[0]}", message)
-    check_name_count(signature, node, "args")
-    return signature
 
 
 def check_name_count(signature: Signature, node: Node, field: str) -> None:
@@ -70,8 +69,12 @@ def integer_names(signature: Signature) -> list[str]:
     return [arg.name for arg in scalars if DTYPES[arg.dtype].is_integer and arg.name.isidentifier()]
 
 
-def _parameter_of(name: str) -> str:
-    return name.partition(".")[0].partition("[")[0]
+def _parameter(name: str, node: Node) -> dict[str, Node]:
+    identifier(name, node.key_line, f"args.{name}")
+    if name in RESERVED:
+        message = f"the build supplies {name!r} by itself. Remove it from args, or rename it."
+        raise Invalid(node.key_line, f"args.{name}", message)
+    return dict(_members(name, node))
 
 
 def _members(name: str, node: Node) -> Iterator[tuple[str, Node]]:
@@ -197,6 +200,8 @@ def read_require(
 def with_require(
     signature: Signature, node: Node, point: Mapping[str, Node], problems: Problems
 ) -> Signature:
+    if not node.items():
+        return signature
     absent = [name for arg in signature.absent for name in arg.dimensions]
     strides = signature.stride_names
     others = [*strides, *integer_names(signature)]

@@ -40,11 +40,11 @@ def read_tensor(name: str, node: Node, problems: Problems) -> Tensor | Absent:
 
     order: tuple[int, ...] | None = tuple(range(len(shape or ())))[::-1]
     align, flags = 16, {"out": False, "optional": False, "present": True, "pointer": False}
-    with problems.catching():
-        if "layout" in keys:
+    if "layout" in keys:
+        with problems.catching():
             order = _order(keys["layout"], f"{field}.layout", len(order or ()))
-    with problems.catching():
-        if "align" in keys:
+    if "align" in keys:
+        with problems.catching():
             # No kernel can read an element that is not aligned to its own size.
             align = arithmetic.alignment(keys["align"], f"{field}.align")
             align = max(align, DTYPES[dtype].size if dtype else 1)

@@ -191,6 +191,8 @@ class Signature:
     def of(cls, declared: "list[Tensor | Scalar | Absent | Derived]") -> "Signature":
         """Return the signature with these arguments, whose own `position` is ignored."""
         args = tuple(arg for arg in declared if isinstance(arg, Tensor | Scalar))
+        if len(args) == len(declared):
+            return cls(args)
         placed = list(enumerate(declared))
         absent = (replace(arg, position=at) for at, arg in placed if isinstance(arg, Absent))
         derived = (replace(arg, position=at) for at, arg in placed if isinstance(arg, Derived))
@@ -213,6 +215,8 @@ class Signature:
     @cached_property
     def tied(self) -> list[str]:
         """The integer arguments that a condition or a derived value names."""
+        if not (self.require or self.derived):
+            return []
         terms = (*self.require, *(arg.value for arg in self.derived))
         used = {name for term in terms for name in conditions.names(term)}
         used.difference_update(self.dimensions, self.stride_names)
@@ -226,9 +230,8 @@ class Signature:
     @property
     def stride_names(self) -> list[str]:
         """The names of strides, other than those of dimensions."""
-        rules = (rule for tensor in self.tensors for rule in tensor.strides)
-        names = dict.fromkeys(rule for rule in rules if isinstance(rule, str))
-        return [name for name in names if name != ANY and name not in self.dimensions]
+        rules = dict.fromkeys([rule for tensor in self.tensors for rule in tensor.strides])
+        return [r for r in rules if isinstance(r, str) and r != ANY and r not in self.dimensions]
 
     @property
     def all_conditions(self) -> tuple[Term, ...]:
@@ -237,7 +240,7 @@ class Signature:
 
     @property
     def has_groups(self) -> bool:
-        return not all(arg.name.isidentifier() for arg in self.call)
+        return not all(arg.name.isidentifier() for arg in (*self.args, *self.absent))
 
     @property
     def is_plain(self) -> bool:

@@ -18,6 +18,21 @@ class Parameters:
         self._flat, self._optional = kernel.args, set(kernel.optional)
         self._parameters = nest((name, position) for position, name in enumerate(kernel.args))
 
+    @property
+    def names(self) -> list[str]:
+        return list(self._parameters)
+
+    @property
+    def forms(self) -> tuple[Any, ...]:
+        """Each parameter, as `flatten` in keywords.h reads it."""
+
+        def form(place: int | Group) -> Any:
+            if not isinstance(place, Group):
+                return None
+            return tuple(place) if place.is_named else None, *map(form, place.values())
+
+        return tuple(map(form, self._parameters.values()))
+
     def check_keywords(self, library: Native, chosen: Mapping[str, Label]) -> None:
         """Raise `UsageError` unless each variant that may be chosen has the index's names."""
         kernel = self._kernel

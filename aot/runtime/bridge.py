@@ -45,9 +45,13 @@ class Bridge:
         declined: Callable[..., Any],
         names: Sequence[str],
         has_optional: bool,
+        forms: tuple[Any, ...] = (),
     ) -> Callable[..., Any]:
-        """A built-in function that calls `chain`, or else `declined`. `names` are its keywords."""
-        items = int(chain), _kinds, declined, _raise, tuple(map(sys.intern, names))
+        """A built-in function that calls `chain`, or else `declined`. `names` are its keywords.
+
+        `forms` describe its parameters if some are groups: see `flatten` in keywords.h.
+        """
+        items = int(chain), _kinds, declined, _raise, tuple(map(sys.intern, names)), forms
         function: Callable[..., Any] = self._wrap(items, has_optional)
         return function
 

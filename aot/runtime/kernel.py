@@ -43,6 +43,9 @@ class Launcher(functools.partial[None]):
     # What pickle calls to get it again, and with which arguments.
     origin: tuple[Callable[..., Any], tuple[Any, ...]]
 
+    def _point_at(self, target: Callable[..., Any]) -> None:
+        self.__setstate__((target, (), {}, vars(self)))  # type: ignore[attr-defined]
+
     def __reduce__(self) -> tuple[Any, ...]:
         return self.origin
 
@@ -231,9 +234,13 @@ class Route:
             declined = functools.partial(self._declined, len(self._links))
             names = self.kernel.args if self._by_name else ()
             target = way.wrap(chain, declined, names, bool(self.kernel.optional))
+            if self.launcher is not self.flat:
+                names, forms = self._parameters.names, self._parameters.forms
+                self._retired.append(self.launcher.func)
+                self.launcher._point_at(way.wrap(chain, self._call_by_name, names, False, forms))
         else:
             target = self._adapted_call
-        self.flat.__setstate__((target, (), {}, vars(self.flat)))  # type: ignore[attr-defined]
+        self.flat._point_at(target)
 
     def _handle(self, length: int, *args: Any) -> Any:
         """Serve a call that a chain of `length` links did not."""

@@ -2,14 +2,16 @@
 
 import dataclasses
 import json
+import re
 import shutil
+import sys
 from collections import namedtuple
 
 import jsonschema
 import numpy as np
 import pytest
 import yaml
-from projects import ROOT, Project
+from projects import ROOT, Project, run
 
 import aot
 from aot import manifest
@@ -323,10 +325,22 @@ def test_groups_are_read_by_position_or_by_name(kernels):
     a, b, k = numbers(2) * 100, numbers(2) * 10, numbers(2)
     reordered = namedtuple("Reordered", "step k unused")
     record = dataclasses.make_dataclass("Record", ["step", "k"])
-    for cache in (k, 3), [k, 3], {"step": 3, "k": k}, reordered(3, k, None), record(3, k):
+    swapped = namedtuple("Swapped", "step k")(3, k)
+    for cache in (k, 3), [k, 3], {"step": 3, "k": k}, swapped, reordered(3, k, None), record(3, k):
         y = zeros(2)
-        kernels["grouped"]([a, b], cache, outs={"y": y})
+        kernels["grouped"]([a, b], cache, outs=[y])
         assert y.tolist() == [93, 186]
+
+
+def test_tuples_lists_and_named_tuples_stay_in_c_and_leak_nothing(built, monkeypatch):
+    grouped, x, y = built.open()["grouped"], numbers(2), zeros(2)
+    grouped([x, x], (x, 1), [y])
+    monkeypatch.setattr("aot.runtime.arguments.Parameters.flatten", None)
+    pair, cache = [x * 5, x], namedtuple("Cache", "k step")(x, 3)
+    counts = [sys.getrefcount(one) for one in (x, y, pair, cache)]
+    grouped(pair, outs=(y,), cache=cache)
+    assert y.tolist() == [7, 14]
+    assert [sys.getrefcount(one) for one in (x, y, pair, cache)] == counts
 
 
 @pytest.mark.parametrize(
@@ -342,6 +356,7 @@ def test_groups_are_read_by_position_or_by_name(kernels):
 )
 def test_a_wrong_group_is_refused(kernels, changed, message):
     x = numbers(2)
+    kernels["grouped"]((x, x), (x, 1), [zeros(2)])
     refuses(
         kernels, "grouped", message, **{"pair": (x, x), "cache": (x, 1), "outs": [x], **changed}
     )
@@ -401,6 +416,15 @@ def test_only_a_release_with_a_new_kind_has_the_new_format(built):
         **dict.fromkeys(MANIFESTS, 4),
         "shift": 1,
     }
+
+
+@pytest.mark.parametrize("commit", ["6901df2", "eca9a79"])
+def test_an_older_loader_refuses_a_release_with_a_new_kind(built, tmp_path, commit):
+    run(["git", "archive", "--output", tmp_path / "code.tar", commit, "aot"], cwd=ROOT)
+    shutil.unpack_archive(tmp_path / "code.tar", tmp_path)
+    code = f"import aot; aot.open(store={str(built.store)!r}, cache_dir='cache')"
+    refusal = run([sys.executable, "-c", code], cwd=tmp_path).stderr
+    assert re.search("CompatibilityError: .* has format 4.*Upgrade cute-aot", refusal)
 
 
 def test_the_schema_takes_every_kind(built):

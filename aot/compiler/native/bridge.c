@@ -24,6 +24,9 @@ PYTHON Object *PyObject_Type(Object*), *PyDict_GetItem(Object*, Object*),
 PYTHON void Py_IncRef(Object*), Py_DecRef(Object*), PyErr_Clear(void), PyEval_RestoreThread(void*);
 PYTHON void *PyEval_SaveThread(void), *PyLong_AsVoidPtr(Object*),
     *PyCapsule_GetPointer(Object*, const char*);
+PYTHON Object PyTuple_Type, PyList_Type, *PyList_AsTuple(Object*),
+    *PyObject_GetAttr(Object*, Object*), *PyUnicode_InternFromString(const char*);
+PYTHON int PyType_IsSubtype(Object*, Object*), PyObject_RichCompareBool(Object*, Object*, int);
 PYTHON int PyDict_SetItem(Object*, Object*, Object*), PyUnicode_Compare(Object*, Object*);
 PYTHON int PyTuple_SetItem(Object*, ptrdiff_t, Object*), PyErr_ExceptionMatches(Object*);
 PYTHON double PyFloat_AsDouble(Object*);
@@ -251,7 +254,7 @@ static Object* hand_over(Object* loader, Given given) {
   return result;
 }
 
-enum { CHAIN, KINDS, LOADER, RAISER, NAMES }; /* the items of `self` */
+enum { CHAIN, KINDS, LOADER, RAISER, NAMES, FORMS }; /* the items of `self` */
 
 /* Launch with `values`, which are `given` in the manifest's order. */
 static inline Object* serve(Object* self, Object* const* values, ptrdiff_t count, Given given) {
@@ -303,6 +306,8 @@ VISIBLE Object* aot_bridge2_wrap(Object* self, bool has_optional) {
   static Method methods[] = {
       {"launch", launch_with_any_keywords, METH_FASTCALL | METH_KEYWORDS, NULL},
       {"launch", launch_by_name, METH_FASTCALL | METH_KEYWORDS, NULL},
+      {"launch", launch_with_groups, METH_FASTCALL | METH_KEYWORDS, NULL},
   };
-  return PyCFunction_NewEx(&methods[has_optional], self, NULL);
+  bool has_groups = PyTuple_Size(PyTuple_GetItem(self, FORMS));
+  return PyCFunction_NewEx(&methods[has_groups ? 2 : has_optional], self, NULL);
 }
