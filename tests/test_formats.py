@@ -90,6 +90,21 @@ def test_format_2_opens_whole(tmp_path):
     assert encode_indexes(contents.indexes[::-1]) == store.get(releases.index_key(release))
 
 
+def test_format_4_opens_whole(tmp_path):
+    store = open_store(FIXTURE.with_name("4"))
+    (release,) = (path.name for path in Path(store.url, "releases").iterdir())
+    assert list(aot.open(release, store=store.url, cache_dir=tmp_path)) == ["blend"]
+    contents = Contents(store, release)
+    (part,) = contents.parts
+    present, absent = (variant.signature for variant in part.variants)
+    assert str(absent) == (
+        "(x: float32[m, 32] strides [stride, 1] pointer, outs[0]: float32[m, 32] out, "
+        "outs[1]: float32[m, 32] strides [1, _] out, bias: None)"
+    )
+    assert [(arg.name, arg.value) for arg in present.derived] == [("rows", "m"), ("ld", "stride")]
+    assert encode_indexes(contents.indexes) == store.get(releases.index_key(release))
+
+
 @pytest.mark.parametrize("fault", ["none", "repeated", "other kernels"])
 def test_platforms_that_contradict_each_other_are_refused(store, fault):
     index = json.loads(store.get(releases.index_key(RELEASE)))

@@ -63,6 +63,11 @@ class ManifestEditor:
         found = diagnose(self._kernel, nearest.signature, call)
         if found.mistake:
             raise NoPatchError(MISTAKE)
+        if found.fields and self.released.summary and not self.manifest.args:
+            raise NoPatchError(
+                f"{self._file} has no args, and takes what its library compiled. Add a value to "
+                f"matrix for which the library takes another {found.fields[0]}."
+            )
         if rest := [f for f in found.fields if f not in (*found.wanted, "require", "offsets")]:
             raise NoPatchError(
                 f"This needs a kernel with another {rest[0]} in args of {self._file}."

@@ -143,7 +143,7 @@ class Kernels:
     def get(self, name: str, /, **labels: Any) -> Callable[..., None]:
         """Return a function that launches a kernel.
 
-        The function takes the manifest's `args` by position, and runs the best variant that
+        The function takes the manifest's `args` by position or name, and runs the best variant that
         accepts them. If there is none, it raises `NoVariantError` and launches nothing.
 
         Args:

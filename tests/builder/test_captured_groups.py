@@ -9,6 +9,9 @@ from projects import Project
 
 import aot
 from aot.analysis.choice import Chooser
+from aot.analysis.manifest_patch import ManifestPatches
+from aot.metrics.calls import Pattern
+from aot.model.matching import TensorInfo
 from aot.store import open_store
 
 LIBRARY = """
@@ -188,6 +191,25 @@ def test_the_release_records_the_signatures_that_were_found(first, kernels):
 def test_without_args_a_kernel_with_outputs_is_verified(first):
     results = first[0].json("verify")["results"]
     assert [one["state"] for one in results if one["kernel"] == "inferred"] == ["verified"] * 4
+
+
+@pytest.mark.parametrize(
+    ("kernel", "width", "step", "advice"),
+    [
+        (
+            "inferred",
+            12,
+            12,
+            "Add a value to matrix for which the library takes another x.shape[1]",
+        ),
+        ("optional", 4, 6, "give x.stride_multiple an axis; add 2 to matrix.x_stride_multiple"),
+    ],
+)
+def test_a_miss_gets_advice(first, kernels, kernel, width, step, advice):
+    x, y = (TensorInfo("float32", (2, width), (row, 1), 256) for row in (step, 12))
+    call = (x, None, y, 0.0) if kernel == "inferred" else (x, y, 0.0, None)
+    patches = ManifestPatches(Chooser(open_store(first[0].store), kernels.digest))
+    assert advice in patches.add(Pattern(kernels.digest, kernel, 0, {}), call)
 
 
 def test_groups_keep_the_librarys_types_and_constants(kernels):
