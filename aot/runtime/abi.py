@@ -10,9 +10,10 @@ from typing import Any
 from aot.runtime.ffi import tvm_ffi
 
 _NAME = "libtvm_ffi.so"
-_NONE, _INT, _FUNCTION = 0, 1, 68  # type indexes
+_NONE, _INT, _TENSOR, _FUNCTION = 0, 1, 70, 68  # type indexes
 _CUDA = 2  # DLPack's device type
 _HEADER_BYTES = 24  # of every object
+_DLTENSOR_BYTES = 48
 
 Value = ctypes.c_int64 * 2  # a TVMFFIAny: its type, and its content
 
@@ -77,3 +78,26 @@ def take_bytes(string: int) -> bytes:
     data = ctypes.string_at(*Value.from_address(string + _HEADER_BYTES))
     library().TVMFFIObjectDecRef(ctypes.c_void_p(string))
     return data
+
+
+def dltensor_bytes(tensor: Any) -> bytes:
+    """Return the DLTensor of a tvm-ffi tensor.
+
+    `__dlpack__` crashes on one that a C caller has only lent, as XLA does. Passing it on is safe.
+    """
+    return ctypes.string_at(_find_dltensor()(tensor), _DLTENSOR_BYTES)
+
+
+def _address_of(self: int, args: int, count: int, result: int) -> int:
+    kind, address = Value.from_address(args)
+    is_object = kind & 0xFFFFFFFF == _TENSOR
+    Value.from_address(result)[:] = [_INT, address + _HEADER_BYTES * is_object]
+    return 0
+
+
+@functools.cache
+def _find_dltensor() -> Any:
+    word = ctypes.c_void_p
+    callback = ctypes.CFUNCTYPE(ctypes.c_int, word, word, ctypes.c_int32, word)(_address_of)
+    address = ctypes.cast(callback, word).value
+    return tvm_ffi().Function.__from_extern_c__(address, keep_alive_object=callback)

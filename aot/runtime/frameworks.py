@@ -161,10 +161,7 @@ def restore(arg: Any) -> Any:
 def describe(tensor: Any) -> tuple[str, tuple[int, ...], tuple[int, ...], int]:
     """A tvm-ffi tensor's dtype, shape, strides and address, which is 0 if it has no memory."""
     # tvm-ffi has no name for a complex dtype, and in 0.1.11 no `data_ptr`.
-    capsule = tensor.__dlpack__()
-    data, code, bits, offset = struct.unpack(
-        _DLTENSOR, ctypes.string_at(capsule_pointer(capsule, b"dltensor"), 48)
-    )
+    data, code, bits, offset = struct.unpack(_DLTENSOR, abi.dltensor_bytes(tensor))
     dtype = f"complex{bits}" if code == _COMPLEX else str(tensor.dtype)
     return dtype, tuple(tensor.shape), tuple(tensor.strides), data and data + offset
 

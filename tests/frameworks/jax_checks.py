@@ -86,3 +86,8 @@ def test_a_deleted_array_is_a_miss(kernels):
     x.delete()
     with pytest.raises(aot.NoVariantError, match="x cannot be passed through DLPack"):
         kernels.get("affine.v2", step=2)(x, W, np.zeros_like(X), 1.0)
+
+
+def test_a_device_with_no_library_is_named_at_run_time(kernels):
+    with pytest.raises(jax.errors.JaxRuntimeError, match="add host to arch"):
+        functional(kernels["gpu_only"])(W).block_until_ready()
