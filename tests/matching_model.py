@@ -90,7 +90,9 @@ class Rules:
         """Whether strides agree with others of their name. If so, `sizes` gets their values."""
         named = {}
         for arg, value in self.tensors(call):
-            for name, size, stride in zip(arg.strides, value.shape, value.strides, strict=False):
+            for name, size, stride in zip(
+                getattr(arg, "strides", ()), value.shape, value.strides, strict=False
+            ):
                 if isinstance(name, str) and name != "_":
                     named.setdefault(name, []).extend([] if 0 in value.shape else [(size, stride)])
         for name, uses in named.items():
@@ -120,9 +122,9 @@ class Rules:
         if 0 in value.shape:
             return True
         needed = dense(value.shape, arg.order) if arg.order else [*value.strides[:-1], 1]
-        for axis, rule in enumerate(arg.strides):
+        for axis, rule in enumerate(getattr(arg, "strides", ())):
             needed[axis] = rule if isinstance(rule, int) else value.strides[axis]
-        for axis, multiple in enumerate(arg.multiples):
+        for axis, multiple in enumerate(getattr(arg, "multiples", ())):
             needed[axis] -= needed[axis] % multiple
         strides = zip(value.shape, value.strides, needed, strict=True)
         aligned = (value.address + value.offset) % arg.align == 0
@@ -146,7 +148,7 @@ class Rules:
         for text, divisor in self.conditions:
             divisors[text[0]] = max(divisors.get(text[0], 1), divisor)
         fixed = sum(isinstance(size, int) for tensor in tensors for size in tensor.shape)
-        multiples = math.prod(math.prod(tensor.multiples) for tensor in tensors)
+        multiples = math.prod(math.prod(getattr(tensor, "multiples", ())) for tensor in tensors)
         return fixed, math.prod(t.align for t in tensors), math.prod(divisors.values()), multiples
 
     def skips(self, call):

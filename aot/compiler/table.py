@@ -16,6 +16,8 @@ _OPS = {"and": "AND", "or": "OR", "+": "ADD", "-": "SUB", "*": "MUL", "//": "DIV
 _OPS |= {"==": "EQ", "!=": "NE", "<": "LT", "<=": "LE", ">": "GT", ">=": "GE"}
 _SYMBOL = re.compile(r"v[0-9a-f]+")
 
+_NO_RULE = 0, -1, 1  # for the stride of a dense tensor
+
 Probe = tuple[int, int]
 
 
@@ -110,7 +112,7 @@ class _Table:
     ) -> str:
         """One argument's row. `seen` grows by the dimensions that it is the first to use."""
         if isinstance(arg, Absent):
-            return _row("ABSENT", _row(0), 0, 0, 0, 0, 0, 0, 0, -1)
+            return _row("ABSENT", _row(0, 0, 0), 0, 0, 0, 0, 0, 0, 0, -1)
         dtype = DTYPES[arg.dtype]
         code = _row(dtype.code, dtype.bits, dtype.lanes)
         if isinstance(arg, Scalar):
@@ -124,7 +126,7 @@ class _Table:
         dims = []
         for position, size in enumerate(arg.shape):
             place = order.index(position), int(arg.loops[position]) if arg.loops else position
-            stride = _stride(*arg.stride_rules[position], names) if arg.order is None else ()
+            stride = _stride(*arg.stride_rules[position], names) if arg.order is None else _NO_RULE
             if isinstance(size, int):
                 dims.append(_row("FIXED", *place, size, *stride))
             else:

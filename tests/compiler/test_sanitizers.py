@@ -8,8 +8,8 @@ from projects import ROOT, run
 FLAGS = "-Wall -Wextra -Werror -fsanitize=address,undefined -fno-sanitize-recover=all"
 # Between them they run the dispatcher for hosts and for GPUs, its recorder, and the bridge.
 TESTS = (
-    "tests/compiler/test_dispatch.py::test_the_dispatcher_and_the_explanation_follow_the_rules[2]",
-    "tests/compiler/test_dispatch.py::test_what_is_recorded_of_a_call_is_judged_as_the_call_itself[2]",
+    "tests/compiler/test_dispatch.py::test_the_dispatcher_and_the_explanation_follow_the_rules[8]",
+    "tests/compiler/test_dispatch.py::test_what_is_recorded_of_a_call_is_judged_as_the_call_itself[4]",
     "tests/metrics/test_matching.py::test_the_dispatcher_serves_what_the_model_does_and_every_miss_has_a_reason",
     "tests/runtime/test_bridge.py",
     "tests/runtime/test_devices.py",
