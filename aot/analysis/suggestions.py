@@ -77,6 +77,8 @@ class Advisor:
         """The change to the manifest of `release` for these calls alone."""
         if "device" in group[0].seen.pattern.fields:
             return Suggestion(None, "", MISTAKE)
+        if self._store is None:
+            return Suggestion(None, "", "There is no suggestion until the store has been read.")
         try:
             return _suggest(self.chooser(release), tuple(group))
         except AotError as error:

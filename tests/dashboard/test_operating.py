@@ -259,8 +259,11 @@ def test_without_the_store_no_page_states_what_it_cannot_know_and_each_recovers(
     lists = ["/", "/builds", "/releases", "/misses"]
     page.goto(f"{site.url}/builds/later")
     with site.store_away():
-        comes(page, "h1", "The store cannot be read")
-        assert "not answering" not in shown(page, "main")
+        comes(page, "#attention", "Not up to date. The store cannot be read. There is no store")
+        assert "100 cached" in shown(page, "#summary")
+    goes(page, "#offline:visible")
+    with site.store_away():
+        site.board.when("/builds", lambda answer: answer["builds"] is None)
         for path in [*lists, *details]:
             page.goto(site.url + path)
             text = shown(page, "main")

@@ -5,6 +5,7 @@ const REFRESH_MS = 3000;
 const TIMEOUT_MS = 30000;
 // A page says that it is out of date once it has had no answer for this long.
 const LATE_MS = 12000;
+const SILENT = "The dashboard is not answering. This page keeps trying.";
 
 // ---- Updating in place ----
 //
@@ -101,28 +102,37 @@ function show(page) {
 const isLive = document.body.dataset.refresh === "on";
 let answeredAt = Date.now();
 let askedAt = answeredAt;
-let hasFailed = false;
+let failure = null; // why the last update did not come
 
 function showAge() {
   const waited = Date.now() - answeredAt;
   // The server says how old the data was, so its clock need not agree with this one.
   const seconds = Math.round(waited / 1000 + Number(document.body.dataset.age));
   const [size, unit] = seconds < 120 ? [1, "s"] : seconds < 7200 ? [60, "min"] : [3600, "h"];
-  const isLate = hasFailed || (askedAt > answeredAt && Date.now() - askedAt > LATE_MS);
+  const isLate = failure !== null || (askedAt > answeredAt && Date.now() - askedAt > LATE_MS);
   const state = isLate ? "Not up to date. " : isLive ? "" : "Paused. ";
   const age = document.getElementById("age");
-  age.textContent = `${state}Data from ${Math.floor(seconds / size)} ${unit} ago`;
+  const what = document.getElementById("error") ? "Checked" : "Data from";
+  age.textContent = `${state}${what} ${Math.floor(seconds / size)} ${unit} ago`;
   age.className = isLate ? "toned warn" : "";
-  document.getElementById("offline").hidden = !isLate;
+  const [notice, cause] = [document.getElementById("offline"), failure ?? SILENT];
+  notice.hidden = !isLate;
+  if (notice.lastChild.textContent !== cause) notice.lastChild.textContent = cause;
 }
 
+// Returns null once the page is up to date, and otherwise the reason why it is not.
 async function refresh() {
   const reply = await fetch(location.href, { signal: AbortSignal.timeout(TIMEOUT_MS) });
   const page = new DOMParser().parseFromString(await reply.text(), "text/html");
   // One of the dashboard's error pages is an answer too. A proxy's own page is not.
-  if (!page.body.dataset.refresh) throw new Error("not a page of the dashboard");
+  if (!page.body.dataset.refresh) return SILENT;
+  // The store may be back soon, so a page keeps what the reader was looking at.
+  if (reply.status === 503 && !document.getElementById("error")) {
+    return `${page.querySelector("h1").textContent}. ${page.querySelector("#error p").textContent}`;
+  }
   show(page);
   answeredAt = Date.now();
+  return null;
 }
 
 // Wait for the next update, which is due at once when the page comes back into view.
@@ -138,7 +148,7 @@ async function keepFresh() {
     await pause();
     if (document.hidden) continue;
     askedAt = Date.now();
-    hasFailed = await refresh().then(() => false, () => true);
+    failure = await refresh().catch(() => SILENT);
     showAge();
   }
 }
