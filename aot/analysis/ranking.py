@@ -67,7 +67,7 @@ def rank(
         group.append(MissedCalls.of(one, calls, whole))
     ranker = _Ranker(store, Successors(history, reader) if history else None)
     ranked = [ranker.rank(list(own.values())) for own in by_kernel.values()]
-    misses = sorted((m for one in ranked for m in one.misses), key=lambda m: (m.fixed, -m.count))
+    misses = sorted((m for one in ranked for m in one.misses), key=_rank_order)
     patches = {patch.kernel: patch for one in ranked for patch in one.patches}
     kernels = dict.fromkeys(miss.kernel for miss in misses)
     return Ranking(misses, [patches[name] for name in kernels if name in patches])
@@ -78,6 +78,10 @@ def _cause(pattern: Pattern) -> str:
     wanted = {} if "arch" in pattern.fields else pattern.wanted
     parts = pattern.kernel, pattern.chip, pattern.asked, pattern.fields, wanted, pattern.mistake
     return repr(parts)
+
+
+def _rank_order(miss: Miss) -> tuple[object, ...]:
+    return miss.fixed, -miss.count, miss.kernel, miss.chip or "", miss.example
 
 
 def _patch_order(missed: MissedCalls) -> tuple[object, ...]:
@@ -131,7 +135,7 @@ class _Ranker:
         if self._successors:
             standing = self._successors.standing(releases, lambda one: advisor.serves(one, group))
         if standing.fixed:
-            found = Suggestion(None, "", "Processes that have started since are served.")
+            found = Suggestion(None, "", "A process that opens the tag from now on is served.")
         elif standing.served_by and standing.lacking:
             command = f"aot tag {standing.lacking[0]} {standing.served_by[0]}"
             found = Suggestion(None, "", f"It is built. To serve it, run `{command}`.")

@@ -212,6 +212,21 @@ CASES = [
         f"    a: {{args: {{x: {{{FLAT}}}, y: {{{FLAT}, out: true}}}}}}",
         *(tensor(4), [tensor(4, address=4100), tensor(4)], 1, "shape: [n], align: 4}"),
     ),
+    case(
+        "a multiple of a stride",
+        f"arch: host\nargs:\n  x: {{{WIDE}, layout: strided, stride_multiple: 8}}\n"
+        f"  y: {{{WIDE}, out: true}}",
+        [tensor(2, 4, strides=(8, 1)), tensor(2, 4)],
+        [tensor(2, 4, strides=(12, 1)), tensor(2, 4)],
+        *(1, "stride_multiple: $"),
+    ),
+    case(
+        "a member of a group",
+        f"arch: host\nargs:\n  x: {{v: {{{FLAT}}}, k: {{{FLAT}}}}}\n  y: {{{FLAT}, out: true}}",
+        [(tensor(4), tensor(4)), tensor(4)],
+        [(tensor(4), tensor(4, dtype="float16")), tensor(4)],
+        *(1, "x: {v: {dtype: float32, shape: [n]}, k: {dtype: $x_k_dtype"),
+    ),
     case("a bound", both(FLAT, "require: n <= 8"), tensor(8), tensor(9), 0, "require: []"),
     case(
         "a label that `get` was asked for",

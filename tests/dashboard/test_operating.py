@@ -348,6 +348,7 @@ def test_the_drop_in_cache_shows_what_a_program_did_until_its_late_compile_is_bu
         assert counts["spent_seconds"] == samples["aot_jit_spent_seconds_total"] > 0
     assert samples["aot_jit_kernel_spent_seconds_total lib.fill.Fill"] == kernel["spent_seconds"]
     assert (late["count"], late["reason"]) == (3, *ran.reasons())
+    assert (late["release"], late["served_by"], late["lacking"]) == (lacking, [], ["serve"])
     opened = f"aot_jit_open_late_compiles lib.fill.Fill {late['reason'][:200]}"
     assert samples[opened] == samples["aot_jit_late_compiles_total"] == 3
 

@@ -72,7 +72,8 @@ def running(view: View) -> list[RunningRelease] | None:
     for one in deployments:
         processes[one.deployment.release] += one.processes
     found = []
-    for digest, count in processes.most_common():
+    # Ties are broken by name, or the rows would swap with each report.
+    for digest, count in sorted(processes.items(), key=lambda item: (-item[1], item[0])):
         own = [one for one in deployments if one.deployment.release == digest]
         refs = sorted({one.deployment.ref for one in own})
         chips = map(chip_name, sorted({chip for one in own for chip in one.deployment.chips}))
@@ -89,7 +90,7 @@ def _outdated(history: History, release: str, live: list[LiveDeployment]) -> lis
         processes[undone[0] if undone and is_digest(ref) else ref] += one.processes
     return [
         Outdated(tag, move.release, count, tag in undone)
-        for tag, count in processes.most_common()
+        for tag, count in sorted(processes.items())
         if (move := history.current.get(tag)) and move.release != release
     ]
 
