@@ -170,7 +170,7 @@ class MetricsReader:
         hashes = self._ask(("HGETALL", f"pattern:{key}") for key in keys)
 
         def parse(key: str, time: bytes, record: dict[bytes, bytes]) -> Seen:
-            pattern = Pattern.from_json(json.loads(record[b"pattern"]))
+            pattern = _pattern(record[b"pattern"])
             if pattern.is_miss != (kind == "misses") or not float(time) < 2**37:
                 raise ValueError("it is misfiled")
             count = natural(int(record[b"count"]))
@@ -274,7 +274,12 @@ def _count(record: bytes) -> int:
     return natural(int(record))
 
 
-# The dashboard reads the same calls every few seconds.
+# The dashboard reads the same patterns and calls every few seconds.
+@lru_cache(maxsize=LIMITS.hits + LIMITS.misses)
+def _pattern(record: bytes) -> Pattern:
+    return Pattern.from_json(json.loads(record))
+
+
 @lru_cache(maxsize=16384)
 def _call(record: bytes) -> Call:
     return call_from_json(json.loads(record))
