@@ -32,7 +32,8 @@ args:
 def assert_a_patch_keeps_the_variants(manifest):
     summary = ManifestSummary.from_json(json.loads(canonical(manifest.summary)))
     lines = [*matrix_lines(summary, manifest.axes)] if manifest.axes else []
-    if isinstance(summary.args, dict):
+    # A capture may have no `args`, and a patch then writes none.
+    if summary.args and isinstance(summary.args, dict):
         lines += args_lines(summary.args, manifest.points[0].variant.signature)
     written, patch = (yaml.safe_load(t) for t in (manifest.path.read_text(), "\n".join(lines)))
     for axis in manifest.axes.keys() - summary.matrix.keys():
