@@ -23,7 +23,7 @@ sys.path.append(str(ROOT / "examples"))
 import services
 
 KERNELS, LATENCY_SECONDS = 500, 0.02
-_START_ROUNDS, _S3_ROUNDS = 101, 5
+_START_ROUNDS, _S3_ROUNDS, _RECORD_KERNELS = 61, 5, 50
 _PACKAGE = """\
 from cutlass import cute
 
@@ -57,13 +57,13 @@ def reporting(machine: Machine) -> Samples:
 def drop_in_s3(machine: Machine) -> Samples:
     machine.need_compiler()
     empty = partial(tempfile.mkdtemp, dir=machine.folder, prefix="drop-in-")
-    packages, record = Path(empty(), "site-packages"), Path(empty(), "many.record")
+    packages = Path(empty(), "site-packages")
     packages.mkdir()
     (packages / "many_scales.py").write_text(_PACKAGE)
     aot, store = (machine.python, "-m", "aot"), ("--store", f"s3://{services.BUCKET}/many")
 
-    def run(env: dict[str, str], disk: str, *options: object) -> Any:
-        program = machine.python, PROGRAMS / "many_kernels.py", KERNELS
+    def run(env: dict[str, str], disk: str, *options: object, part: Any = (0, KERNELS)) -> Any:
+        program = machine.python, PROGRAMS / "many_kernels.py", *part
         started = time.monotonic()
         printed = machine.run(
             *(*aot, "run", *store, *options, "--", *program),
@@ -80,8 +80,13 @@ def drop_in_s3(machine: Machine) -> Samples:
         return times
 
     with _running(machine, services.S3) as s3, _distant(s3.port) as port:
-        run(s3.env(), empty(), "--record", record)
-        machine.run(*aot, "build", record, *store, XDG_CACHE_HOME=empty(), **s3.env())
+        filled, records = empty(), []
+        run(s3.env(), filled)
+        # Each compile rewrites its record, so one of them all would take minutes.
+        for first in range(0, KERNELS, _RECORD_KERNELS):
+            records.append(Path(empty(), "part.record"))
+            run(s3.env(), filled, "--record", records[-1], part=(first, first + _RECORD_KERNELS))
+        machine.run(*aot, "build", *records, *store, XDG_CACHE_HOME=filled, **s3.env())
         sides = {
             f"{source}, {state} disk": partial(served, s3.env(port=port), disk, *options)
             for source, options in (("cache", ()), ("release", ("--release", "latest")))
