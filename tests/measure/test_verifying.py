@@ -198,9 +198,9 @@ def test_a_wrong_option_is_refused_with_the_fix(project, cli, monkeypatch, args,
 def test_a_faulty_check_warns_a_build_and_never_passes(project, cli):
     plant(project, "none")
     (project.folder / "references.py").unlink()
-    (warning,) = project.build().warnings
+    (warning,) = project.build(tag="faulty").warnings
     assert "double.yaml:9: reference: cannot read references.py" in warning
-    (result,) = cli(project, "verify")["results"]
+    (result,) = cli(project, "verify", "faulty")["results"]
     assert (result["state"], result["reason"][:14]) == ("failed", "double.yaml:9:")
     with pytest.raises(aot.ManifestError, match="cannot read references"):
         project.build(verify=True)
