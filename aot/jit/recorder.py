@@ -11,6 +11,7 @@ import importlib
 import importlib.util
 import os
 import sys
+import threading
 import types
 from collections import defaultdict
 from collections.abc import Callable
@@ -42,10 +43,13 @@ class Recorder:
         self._attempted: set[str] = set()
         self._dsl_modules: set[str] = set()
         self._outermost: types.FrameType | None = None
+        self._collecting_in: int | None = None  # the thread that the garbage collector runs in
 
     def record(self, trace: Callable[[], None]) -> None:
         """Run `trace`. Afterwards `inputs` is complete, unless the fingerprinter has obstacles."""
         with contextlib.ExitStack() as stack:
+            gc.callbacks.append(self._note_collection)
+            stack.callback(gc.callbacks.remove, self._note_collection)
             try:
                 self._stop = stack.enter_context(monitor.listening(self._listen))
                 self._outermost = sys._getframe()
@@ -140,11 +144,16 @@ class Recorder:
             self._add_code(code, frame.f_globals)
         return special
 
+    def _note_collection(self, phase: str, info: object) -> None:
+        self._collecting_in = threading.get_ident() if phase == "start" else None
+
     def _is_incidental(self, frame: types.FrameType) -> bool:
         """Whether an import or the garbage collector made this call, and not the trace itself.
 
         What an import does shows in the values that it leaves behind.
         """
+        if self._collecting_in == threading.get_ident():
+            return True  # a finalizer, such as that of a connection to the store
         callbacks = [id(getattr(one, "__code__", None)) for one in gc.callbacks]
         caller: types.FrameType | None = frame
         while caller is not None and caller is not self._outermost:

@@ -251,3 +251,21 @@ def test_with_trusted_keys_only_this_hosts_own_compiles_are_loaded(site):
     (warning,) = first.warnings
     assert "is not used, because it is unsigned" in warning
     assert {path: path.stat().st_mtime_ns for path in site.store.rglob("*")} == before
+
+
+def test_a_finalizer_that_runs_during_a_trace_is_no_part_of_it(tmp_path):
+    source = """
+        class Garbage:
+            def __init__(self):
+                self.cycle = self
+
+            def __del__(self):
+                if not done:
+                    Garbage()
+
+        done = False
+        Garbage(); fill(1, 1)
+        done = True
+    """
+    done = Site(tmp_path).run(program(source))
+    assert (done.printed, done.counts) == ("1.0 1.0", (1, 0, 1))
