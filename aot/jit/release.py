@@ -65,6 +65,7 @@ class ServedRelease:
 
     def __init__(self, settings: Settings, built_for: str) -> None:
         self._ref, self._platform, self._failure = settings.release or "", built_for, ""
+        self._is_absent = False  # The store answered that it has no such kernels.
         self._settings, self._fetcher = settings, _fetcher(settings)
         self._pack = functools.lru_cache(_PACKS_IN_MEMORY)(self._fetcher.recorded)
         self._opening, self._retries = Task(self._open), Retries()
@@ -100,13 +101,14 @@ class ServedRelease:
     def failure(self, key: str) -> str:
         """Why `code` gave nothing, unless it is that the release lacks the key."""
         opened = self._opened()
-        return self._failure if not opened or key in opened.entries else ""
+        is_lacking = key not in opened.entries if opened else self._is_absent
+        return "" if is_lacking else self._failure
 
     def why_absent(self, key: str, kernel: str, inputs: dict[str, str]) -> str:
         """What tells a compile that `code` lacks from the nearest one that was recorded."""
         opened = self._opened()
         if not opened or key in opened.entries:
-            return "its code did not load"
+            return self._failure or "its code did not load"
         same = [dict(one.inputs) for one in opened.catalog.entries if one.kernel == kernel]
         return nearest.difference(inputs, same) if same else "this kernel was never recorded"
 
@@ -127,6 +129,7 @@ class ServedRelease:
             return self._opening.result()
         except AotError as error:
             self._fail(error)
+            self._is_absent = isinstance(error, NotFoundError)
             if isinstance(error, StoreError):
                 self._retries.start(self._reopen)
             return None

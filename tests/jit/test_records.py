@@ -8,7 +8,7 @@ from dataclasses import replace
 import pytest
 from projects import ROOT
 
-from aot.builder.recorded import _pack
+from aot.builder.recorded import pack_recorded
 from aot.cli.main import main
 from aot.errors import CompatibilityError, IntegrityError, UsageError
 from aot.jit.release import ServedRelease
@@ -44,6 +44,7 @@ def test_version_1_of_a_catalog_is_served(tmp_path):
     assert [trace.ir for one in release.traces("d") for trace in one.traces] == [f"{1:064}"]
     other = ServedRelease(settings, "x86_64-cu12")
     assert other.code(recorded(1).key) is None
+    assert other.failure(recorded(1).key) == ""  # So the compile is late, and can be built.
     assert "only for x86_64-cu13" in other.why_absent(recorded(1).key, "lib.Fill", {})
 
 
@@ -89,7 +90,7 @@ def test_another_file_is_never_overwritten(tmp_path):
 
 
 def test_two_traces_that_read_the_same_and_differ_give_no_direct_entry():
-    build = _pack(
+    build = pack_recorded(
         Record([recorded(1), recorded(2), recorded(3, "sm_80", key="e")]), [b"a", b"b", b"c"]
     )
     catalog = Catalog.decode(build.blobs[build.catalog], "")

@@ -240,8 +240,9 @@ def test_a_release_whose_store_is_away_is_no_late_compile_and_serves_on_its_retu
     assert (done.printed, done.counts, done.report["unanswered"]) == ("1.0\n3.0", (1, 0, 1), 1)
     (warning,) = done.warnings
     assert "there is no store at" in warning and "there is no store at" in done.reasons()[0]
-    assert compiles.read(connection, "late", 0) == []
-    assert [one.release for one in compiles.read(connection, "served", 0)] == [built.result.release]
+    reader = MetricsReader(connection)
+    assert reader.compiles("late", 3600) == []
+    assert [one.release for one in reader.compiles("served", 3600)] == [built.result.release]
 
 
 def test_the_dashboard_and_the_loader_open_a_release_of_only_a_record(built, store):
