@@ -1,6 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
-PYTEST := $(BIN)/python -m pytest --numprocesses 3 --dist loadfile
+# Many tests wait for servers, so two cores keep four processes busy.
+PARALLEL := --numprocesses 4 --dist loadfile
+PYTEST := $(BIN)/python -m pytest $(PARALLEL)
 LOWEST := .venv-versions/lowest
 EXTRAS := s3 client worker measure metrics signing dashboard build build-existing
 C_FILES := $(wildcard aot/compiler/native/* examples/cpp/*.cc)
@@ -8,7 +10,7 @@ C_FILES := $(wildcard aot/compiler/native/* examples/cpp/*.cc)
 QUICK_TESTS := tests/manifest tests/runtime/test_calls.py tests/runtime/test_loading.py \
 	tests/compiler/test_dispatch.py tests/test_formats.py tests/test_imports.py
 
-.PHONY: setup demo fleet-demo check test test-versions test-lowest test-deploy lint format bench gpu-store
+.PHONY: setup demo fleet-demo check test coverage test-versions test-lowest test-deploy lint format bench gpu-store
 
 setup: .venv/ready
 
@@ -35,7 +37,12 @@ fleet-demo: setup
 check: lint
 	$(PYTEST) $(QUICK_TESTS)
 
+# Compile servers write no bytecode, so each would compile the package's source again.
 test: setup
+	$(BIN)/python -m compileall -q aot worker
+	$(PYTEST)
+
+coverage: setup
 	$(PYTEST) --cov
 
 # Every supported DSL and CUDA flavour. CELLS names some, such as CELLS=4.8.0-cu13.
@@ -50,7 +57,8 @@ test-lowest: setup
 		$(addprefix --extra ,$(EXTRAS)) > $(LOWEST)/constraints.txt
 	$(BIN)/uv pip install --quiet --python $(LOWEST) --compile-bytecode \
 		--constraint $(LOWEST)/constraints.txt --editable '.[worker,dashboard,signing,dev]'
-	$(LOWEST)/bin/python -m pytest --numprocesses 3 --dist loadfile $(TESTS)
+	$(LOWEST)/bin/python -m compileall -q aot worker
+	$(LOWEST)/bin/python -m pytest $(PARALLEL) $(TESTS)
 
 # Runs the containers of deploy/ with no container engine. It needs root.
 test-deploy: setup

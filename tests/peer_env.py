@@ -15,6 +15,14 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parent.parent
 FOLDER = ROOT / ".venv-peers"
 TORCH = "torch==2.13.0"
+# Importing these writes the bytecode that the tests need. Compiling every installed file would
+# take minutes, and a compile server writes none.
+IMPORTS = {
+    "torch": "torch._inductor.compile_fx, torch.testing",
+    "jax": "jax.numpy",
+    "quack-kernels": "quack.rmsnorm, quack.softmax",
+    "flash-attn-4": "flash_attn.cute",
+}
 
 
 def peer_python(*requirements, dependencies=True):
@@ -58,4 +66,7 @@ def _install(home, requirements, *options):
     command += ["--constraint", ROOT / "constraints.txt", *options, *requirements]
     done = subprocess.run(command, capture_output=True, text=True)
     assert done.returncode == 0, f"could not install {requirements}:\n{done.stderr}"
+    if modules := [IMPORTS[name] for name in wanted if name in IMPORTS]:
+        command = [home / "bin" / "python", "-I", "-c", f"import {', '.join(modules)}"]
+        subprocess.run(command, capture_output=True)  # The tests report what does not import.
     record.write_text("".join(f"{name}=={pin}\n" for name, pin in (installed | wanted).items()))
