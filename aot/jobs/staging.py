@@ -57,3 +57,4 @@ def stage_sources(
         os.utime(folder / name, (0, 0))
     for name, data in files.items():
         (folder / name).write_bytes(data)
+        os.utime(folder / name, (0, 0))  # DSL 4.6 puts this time in a cubin's line info.

@@ -1,6 +1,7 @@
 """Compiler options, and the files that `aot dump` keeps."""
 
 import sys
+import time
 
 import pytest
 from projects import Project, counts
@@ -71,6 +72,7 @@ def test_options_are_in_the_key_and_a_dump_has_the_bytes_of_the_build(project, m
         assert not any(path.encode() in data for path in (sys.prefix, "aot-compile", "/sources/"))
 
     out = project.root / "out"
+    time.sleep(1)  # The bytes may not depend on when the sources were staged.
     dump([project.folder], out, [], ["registers=40"], False)
     stem = "clear-sm_90a-registers=40"
     assert sorted(path.name for path in out.iterdir()) == [
