@@ -25,25 +25,27 @@ IMPORTS = {
 }
 
 
-def peer_python(*requirements, dependencies=True):
+def peer_python(*requirements, dependencies=True, base=sys.executable):
     """The Python of an environment with this checkout, torch and the pinned `requirements`.
 
-    All callers share the environment, and each requirement is installed once. With
-    `dependencies=False`, what the requirements themselves ask for is left out.
+    It also has the packages of the Python `base`. Callers with the same one share the environment,
+    and each requirement is installed once. With `dependencies=False`, what the requirements
+    themselves ask for is left out.
     """
     FOLDER.mkdir(exist_ok=True)
     with (FOLDER / "lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
-        home = FOLDER / "env"
-        _create(home)
+        prefix = Path(base).parent.parent
+        home = FOLDER / prefix.name.lstrip(".")
+        _create(home, sysconfig.get_path("purelib", vars={"base": prefix}))
         _install(home, [TORCH])
         _install(home, requirements, *([] if dependencies else ["--no-deps"]))
     return str(home / "bin" / "python")
 
 
-def _create(home):
+def _create(home, inherited):
     # `addsitedir`, unlike a bare path, also reads the .pth files by which the DSL is found.
-    links = f"{ROOT}\nimport site; site.addsitedir({sysconfig.get_path('purelib')!r})\n"
+    links = f"{ROOT}\nimport site; site.addsitedir({inherited!r})\n"
     origin = f"{sys.version}\n{links}"
     stamp = home / "origin"
     if stamp.exists() and stamp.read_text() == origin:
@@ -62,8 +64,9 @@ def _install(home, requirements, *options):
     wanted = dict(requirement.split("==") for requirement in requirements)
     if wanted.items() <= installed.items():
         return
-    command = [home / "bin" / "python", "-m", "pip", "install", "--quiet", "--no-compile"]
-    command += ["--constraint", ROOT / "constraints.txt", *options, *requirements]
+    command = [sys.executable, "-m", "pip", "--python", home / "bin" / "python", "install"]
+    command += ["--quiet", "--no-compile", "--constraint", ROOT / "constraints.txt"]
+    command += [*options, *requirements]
     done = subprocess.run(command, capture_output=True, text=True)
     assert done.returncode == 0, f"could not install {requirements}:\n{done.stderr}"
     if modules := [IMPORTS[name] for name in wanted if name in IMPORTS]:

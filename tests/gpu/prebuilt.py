@@ -35,10 +35,11 @@ LIBRARY_RELEASES = {
 
 
 def library_python():
-    """A Python that has the packages of examples/libraries."""
+    """A Python that has the packages of examples/libraries, and the DSL that they need."""
     lines = (LIBRARIES / "requirements.txt").read_text().splitlines()
     peer_python = runpy.run_path(str(HERE.parent / "peer_env.py"))["peer_python"]
-    return peer_python(*(line for line in lines if line[0] != "#"), dependencies=False)
+    base = runpy.run_path(str(HERE.parent / "versions/matrix.py"))["newest_python"]()
+    return peer_python(*(line for line in lines if line[0] != "#"), dependencies=False, base=base)
 
 
 def build(store, tag):

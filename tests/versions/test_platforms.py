@@ -48,12 +48,12 @@ def fleet(tmp_path_factory):
         assert fleet.run("init", "src").returncode == 0
         fleet.edit("scale.yaml", "sm_80, ", "")
         fleet.edit("scale.yaml", ", float16]", "]")
-        fleet.start(1)
-        oldest = str(matrix.environment(matrix.OLDEST))
-        with pytest.MonkeyPatch.context() as patch:
-            patch.setattr(sys, "executable", oldest)
-            worker = fleet.add_worker()
-        worker.wait_ready()
+        fleet.start(0)
+        for executable in (matrix.newest_python(), matrix.environment(matrix.OLDEST)):
+            with pytest.MonkeyPatch.context() as patch:
+                patch.setattr(sys, "executable", str(executable))
+                worker = fleet.add_worker()
+            worker.wait_ready()
         fleet.report = fleet.build(broker=fleet.redis.url, toolchain=BOTH)
         fleet.indexes = releases.read_indexes(open_store(fleet.store), fleet.report.release)
         fleet.build(broker=fleet.redis.url, toolchain=BOTH[1], tag="one")
