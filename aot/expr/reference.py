@@ -13,7 +13,8 @@ from aot.expr.graph import Step
 from aot.expr.program import check
 from aot.expr.promotion import FLOATS, computed_in, limits
 from aot.expr.syntax import parse
-from aot.model.spec import Tensor, Variant
+from aot.model.spec import Tensor
+from aot.model.variant import Variant
 
 Array = NDArray[Any]
 

@@ -23,7 +23,8 @@ from aot.expr.syntax import (
 )
 from aot.manifest.nodes import Invalid, Node, Problems, Reported, identifier
 from aot.model.dtypes import find_dtype
-from aot.model.spec import Import, Scalar, Signature, Tensor
+from aot.model.spec import Scalar, Signature, Tensor
+from aot.model.variant import Import
 
 KERNEL = Import("aot.kernels.pointwise", "Pointwise")
 FUNCTION = Import("aot.kernels.pointwise_function", "Function")

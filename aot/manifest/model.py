@@ -8,7 +8,7 @@ from aot.errors import Problem
 from aot.manifest.tuning import Winner
 from aot.model.check import NO_CHECK, CheckSpec
 from aot.model.labels import Label, spell_point
-from aot.model.spec import Import, Variant
+from aot.model.variant import Import, Variant
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,8 @@ from aot.manifest.nodes import Node, Problems
 from aot.manifest.signature import read_args, read_choice, read_require, with_overlap, with_require
 from aot.manifest.storage import read_storage
 from aot.model.check import NO_CHECK, CheckSpec
-from aot.model.spec import OUTPUTS, OVERLAPS, PICK, Import, Signature, Variant
+from aot.model.spec import OVERLAPS, Signature
+from aot.model.variant import OUTPUTS, PICK, Import, Variant
 
 Values = Mapping[str, Node]
 CHECKING = ("reference", "tolerance", "samples")

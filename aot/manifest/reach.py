@@ -8,7 +8,7 @@ from aot.manifest.axes import Axis, Reference
 from aot.manifest.matrix import bare_names, kernel_only_fields
 from aot.manifest.model import Point
 from aot.manifest.nodes import Node
-from aot.model.spec import Import
+from aot.model.variant import Import
 
 # For each axis, by the spelling of each label: the parts of the value that the kernel gets.
 Effects = dict[str, dict[str, str]]

@@ -21,7 +21,7 @@ from aot.manifest.tuning import Place, Winner
 from aot.model.arch import HOST
 from aot.model.check import TUNE_PREFIX, CheckSpec
 from aot.model.labels import find_label, spell, spell_point
-from aot.model.spec import Import
+from aot.model.variant import Import
 
 KINDS = ("entry", "factory", "capture", "recorded", "expr")
 _COMPILE_KEYS = ("pick", "args", "require", "storage", "params", "sources", "packages", "env")

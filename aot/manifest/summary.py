@@ -19,7 +19,8 @@ from aot.model.arch import split_arch
 from aot.model.conditions import Term
 from aot.model.groups import Group, nest
 from aot.model.labels import parse_label, spell
-from aot.model.spec import Absent, Derived, Scalar, Signature, Tensor, Variant
+from aot.model.spec import Absent, Derived, Scalar, Signature, Tensor
+from aot.model.variant import Variant
 
 _OPERATOR = re.compile(r"\s*(\*\*|//|[<>=!]=|[-+*%<>])\s*")
 

@@ -15,7 +15,7 @@ from aot.errors import suggest
 from aot.manifest import expression
 from aot.manifest.nodes import Invalid, Node, Problems, identifier
 from aot.model.dtypes import find_dtype
-from aot.model.spec import Import
+from aot.model.variant import Import
 
 _VARIABLE = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 # The build sets these from `arch`; the others would change which code loads.

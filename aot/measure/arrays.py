@@ -10,7 +10,8 @@ from aot.expr.reference import Array, numpy_dtype
 from aot.model import conditions
 from aot.model.dtypes import DTYPES
 from aot.model.sizes import Sizes, shape_of
-from aot.model.spec import Scalar, Tensor, Variant
+from aot.model.spec import Scalar, Tensor
+from aot.model.variant import Variant
 
 PACKED = "float4_e2m1fnx2"  # as bytes of two values, the low half first
 _SCALE = "float8_e8m0fnu"

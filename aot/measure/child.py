@@ -26,7 +26,7 @@ from aot.model import sizes, strides
 from aot.model.check import CheckSpec
 from aot.model.labels import spell_point
 from aot.model.sizes import Sample
-from aot.model.spec import Variant
+from aot.model.variant import Variant
 from aot.runtime import loader
 from aot.runtime.interface import route_of
 

@@ -23,7 +23,8 @@ from aot.model.digests import digest_json
 from aot.model.groups import as_tuples, nest, path_of
 from aot.model.labels import Label
 from aot.model.sizes import Sample, shape_of
-from aot.model.spec import Absent, Derived, Import, Scalar, Signature, Tensor, Variant
+from aot.model.spec import Absent, Derived, Scalar, Signature, Tensor
+from aot.model.variant import Import, Variant
 
 _REMEMBERED_BYTES = 2**30
 _BY_NAME = (inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.KEYWORD_ONLY)

@@ -4,7 +4,7 @@ from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from aot.model.recipe import SourceFiles
-from aot.model.spec import Import, Variant
+from aot.model.variant import Import, Variant
 
 # The prefix of each `tune` axis in a release of tuning candidates. No other axis has a dot.
 TUNE_PREFIX = "tune."

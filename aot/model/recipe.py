@@ -5,7 +5,8 @@ from functools import cached_property
 from typing import Any
 
 from aot.model.digests import digest_json
-from aot.model.spec import Variant, json_fields
+from aot.model.spec import json_fields
+from aot.model.variant import Variant
 
 FORMAT = 1
 

@@ -12,7 +12,8 @@ from aot.model.labels import Label, spell
 from aot.model.manifest_summary import ManifestSummary
 from aot.model.recipe import Context, Recipe
 from aot.model.release import Library, check_format
-from aot.model.spec import Signature, Tensor, Variant
+from aot.model.spec import Signature, Tensor
+from aot.model.variant import Variant
 from aot.store import Store
 from aot.store.releases import read_blob
 

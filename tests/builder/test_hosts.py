@@ -13,7 +13,7 @@ import aot
 from aot.builder.sources import take_snapshot
 from aot.compiler.c_compiler import describe_cc, find_cc, run_cc
 from aot.manifest import SourceSpec
-from aot.model.spec import Import
+from aot.model.variant import Import
 
 
 @pytest.fixture

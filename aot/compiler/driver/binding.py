@@ -19,8 +19,8 @@ import cutlass.cute as cute
 from aot.model.dtypes import DTYPES
 from aot.model.groups import Group, as_tuples, nest
 from aot.model.recipe import SourceFiles
-from aot.model.spec import Import, Variant
 from aot.model.structs import Struct
+from aot.model.variant import Import, Variant
 
 
 class Refusal(Exception):

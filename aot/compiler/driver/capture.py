@@ -14,7 +14,8 @@ from aot.compiler.driver.captured_values import Leaf, is_tensor, leaves, with_le
 from aot.compiler.driver.fakes import traced_values
 from aot.errors import UsageError
 from aot.model.arch import chips_that_run
-from aot.model.spec import OUTPUTS, PICK, Signature, Variant
+from aot.model.spec import Signature
+from aot.model.variant import OUTPUTS, PICK, Variant
 
 
 @dataclass(frozen=True)

@@ -30,7 +30,8 @@ from aot.compiler.driver.offsets import find_limits
 from aot.compiler.driver.recorded import RecordedEntry
 from aot.model import conditions
 from aot.model.recipe import Recipe
-from aot.model.spec import INT32_MAX, Signature, Variant
+from aot.model.spec import INT32_MAX, Signature
+from aot.model.variant import Variant
 
 _NOT_ON_HOST = "launches a GPU kernel, so it cannot run on host. Remove that arch."
 

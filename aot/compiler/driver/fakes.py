@@ -12,7 +12,8 @@ from cutlass.cute import runtime
 from aot.compiler.driver.binding import dsl_type
 from aot.compiler.driver.dsl.traced import assumed_strides
 from aot.model import conditions
-from aot.model.spec import Signature, Tensor, Variant
+from aot.model.spec import Signature, Tensor
+from aot.model.variant import Variant
 
 # A dimension's name, or the tensor and axis of a stride.
 Place = str | tuple[str, int]

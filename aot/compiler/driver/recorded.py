@@ -11,7 +11,8 @@ from aot.compiler.driver.fakes import traced_values
 from aot.errors import AotError
 from aot.model.ir_types import Dynamic, IrType, entry_types, parse_type
 from aot.model.record import Record, decompress
-from aot.model.spec import ANY, Variant
+from aot.model.spec import ANY
+from aot.model.variant import Variant
 
 _AGAIN = "Record the program again, and run `aot init --from` on that record."
 
