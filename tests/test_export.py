@@ -16,11 +16,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 from elftools.elf.elffile import ELFFile
-from packaging.metadata import Metadata
 from packaging.utils import parse_wheel_filename
 from packed import Host, pip
-from projects import ROOT, Project, damage, run
+from projects import ROOT, Project, damage, python, run
 from system_programs import need
+from versions.matrix import newest_python
 
 import aot
 from aot.cli.main import main
@@ -162,10 +162,16 @@ def test_the_record_and_the_metadata_are_valid(store, tmp_path):
     (wheel,) = export_wheels(store, "prod", tmp_path, "Acme_k", "1!2.0rc1+cu.7")["wheels"]
     name, version, _, (tag,) = parse_wheel_filename(Path(wheel["path"]).name)
     archive, info = zipfile.ZipFile(wheel["path"]), f"acme_k-{version}.dist-info"
-    metadata = Metadata.from_email(archive.read(f"{info}/METADATA"), validate=True)
-    assert (metadata.name, metadata.version) == (name, version)
+    # The oldest `packaging` that we allow has no validator.
+    validate = """
+        import sys
+        from packaging.metadata import Metadata
+        found = Metadata.from_email(sys.argv[1], validate=True)
+        print(found.name, found.version, *found.requires_dist)
+    """
+    found = python(validate, archive.read(f"{info}/METADATA").decode(), executable=newest_python())
+    assert found.split() == [name, str(version), "apache-tvm-ffi~=0.1.11"]
     assert (name, str(version)) == ("acme-k", "1!2.0rc1+cu.7")
-    assert list(map(str, metadata.requires_dist)) == ["apache-tvm-ffi~=0.1.11"]
     assert f"Tag: {tag}\n" in archive.read(f"{info}/WHEEL").decode()
     *rows, last = csv.reader(archive.read(f"{info}/RECORD").decode().splitlines())
     assert [row[0] for row in (*rows, last)] == archive.namelist() and last[1:] == ["", ""]

@@ -3,10 +3,12 @@
 import platform
 import shutil
 import signal
+import sys
 from contextlib import closing
 
 import pytest
 from projects import ROOT, run
+from versions.matrix import newest_python
 
 from aot.errors import BuildError
 from aot.fleet.client import FleetMeasureExecutor
@@ -24,7 +26,8 @@ def code_of(fleet, commit):
     return {"PYTHONPATH": f"{folder}:{folder}/worker"}
 
 
-def test_a_fleet_is_upgraded_workers_first(fleet):
+def test_a_fleet_is_upgraded_workers_first(fleet, monkeypatch):
+    monkeypatch.setattr(sys, "executable", str(newest_python()))  # The first needs DSL 4.9.
     earlier = [code_of(fleet, commit) for commit in COMMITS]
     fleet.start(1, **earlier[0])
     with pytest.raises(BuildError, match=r"run an older cute-aot than this client: .* on w0"):

@@ -166,7 +166,7 @@ def test_show_and_diff_name_the_platforms(fleet):
     ]
 
 
-def test_fetch_export_audit_and_gc_cover_every_platform(fleet, tmp_path):
+def test_fetch_export_audit_and_gc_cover_every_platform(fleet, tmp_path, monkeypatch):
     names = {one.digest for i in fleet.indexes for one in i.kernels["scale"].libraries.values()}
     assert fleet.json("fetch", "--cache-dir", tmp_path / "cache")["downloads"] == len(names) == 4
     fleet.json("export", "latest", tmp_path / "copy")
@@ -176,6 +176,7 @@ def test_fetch_export_audit_and_gc_cover_every_platform(fleet, tmp_path):
         os.utime(path, (0, 0))
     assert copy.json("gc", "--releases", "--apply")["releases"] == []
     assert {path.stem for path in copy.store.rglob("*.so")} == names
+    monkeypatch.setattr(sys, "executable", str(matrix.newest_python()))  # which built it
     report = copy.json("audit", "--rebuild")
     assert (report["ok"], report["rebuilt"], report["skipped"]) == (True, 2, [BOTH[0]])
     for name in names:
