@@ -2,12 +2,13 @@
 
     python benchmarks/fleet_scale.py VARIANTS [JOBS_AT_ONCE]
 
-The client is the real `aot.build.build`, from the manifest to the tag, with a real Redis and a
+The client is the real `aot build`, from the manifest to the tag, with a real Redis and a
 folder for a store. The stub stands for 256 slots. It takes up to JOBS_AT_ONCE jobs, which is 100
 unless given, and answers them at once. It compiles nothing, and its library is empty.
 """
 
 import base64
+import io
 import json
 import multiprocessing
 import resource
@@ -15,13 +16,13 @@ import sys
 import tempfile
 import time
 from collections.abc import Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, redirect_stdout
 from pathlib import Path
 from typing import Any
 
 from workload import write_workload
 
-import aot.build
+from aot.cli.main import main as command
 from aot.compiler.outcome import CompileResult
 from aot.compiler.toolchain import find_installation
 from aot.fleet.broker import HEARTBEAT_SECONDS, Broker, CompileWorker, queue_lists, queue_name
@@ -92,9 +93,11 @@ def main(count: int, at_once: int = 100) -> None:
         redis.wait_until(Broker(redis.url).workers)
 
         scheduler, memory, started = time_the_scheduler(), peak_kib(), time.process_time()
-        result = aot.build.build(folder / "scale.yaml", store=store, broker=redis.url)
+        options = "--store", str(store), "--broker", redis.url
+        with redirect_stdout(io.StringIO()) as report:
+            status = command(["build", str(folder / "scale.yaml"), *options])
         whole, info = time.process_time() - started, redis.ask("INFO")
-        assert result.compiled == count
+        assert status == 0 and f" {count} compiled" in report.getvalue()
     print(
         f"{count} jobs, each: {whole / count * 1e3:.3f} ms of CPU ({count / whole:.0f} a second), "
         f"of which {scheduler[0] / count * 1e3:.3f} ms in the scheduler, "

@@ -1,5 +1,6 @@
 """The `aot build` command."""
 
+import gc
 import sys
 from argparse import Namespace
 
@@ -40,6 +41,8 @@ def build(args: Namespace) -> Report:
     """Compile the variants that the store lacks, publish a release and move a tag."""
     from aot.build import build
 
+    # A plan is millions of objects that stay alive. Scanning them took a quarter of the CPU time.
+    gc.set_threshold(100_000)
     options = given(
         args, "store", "tag", "arch", "jobs", "broker", "toolchain", "keep_rest", "sign"
     )
