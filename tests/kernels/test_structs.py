@@ -13,7 +13,7 @@ import aot
 from aot.compiler.cubin import resources
 from aot.manifest import load
 from aot.model.dtypes import DTYPES
-from aot.model.spec import Struct
+from aot.model.structs import Struct
 
 
 def random_fields(rng, count, depth):
