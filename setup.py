@@ -9,7 +9,7 @@ class BuildWithStartupFile(build_py):
         super().run()
         # An editable wheel is assembled in the install folder, and not in the build folder.
         editable = self.editable_mode and self.get_finalized_command("install").install_lib
-        self.copy_file("aot/jit/site/cute_aot_jit.pth", editable or self.build_lib)
+        self.copy_file("aot/cache/site/cute_aot_jit.pth", editable or self.build_lib)
 
 
 setup(cmdclass={"build_py": BuildWithStartupFile})

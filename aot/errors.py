@@ -112,6 +112,19 @@ class NotFoundError(AotError):
     """
 
 
+class MissError(NotFoundError):
+    """A kernel is not in the cache, and `on_miss` is "error". The message says what differs.
+
+    If the store or the disk could not say whether it has the kernel, it is also a `StoreError`.
+
+    Example:
+        >>> issubclass(aot.jit.MissError, aot.NotFoundError)
+        True
+    """
+
+    __module__ = "aot.jit"
+
+
 class IntegrityError(AotError):
     """Stored bytes do not match their digest. They were not used.
 

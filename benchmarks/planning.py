@@ -20,8 +20,8 @@ from aot.builder.plan import plan
 from aot.builder.result import BuildResult
 from aot.compiler.cubin import Resources
 from aot.compiler.forkserver import CompileLimits
+from aot.formats.record import Record
 from aot.manifest import load
-from aot.model.record import Record
 from aot.store import checksummed, open_store
 
 # The variants of a release, and its kernels.

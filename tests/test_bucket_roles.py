@@ -9,7 +9,7 @@ from system_programs import need
 
 import aot
 from aot.cli.main import main
-from aot.jit.entries import Code
+from aot.formats.entries import code_key
 from aot.store import open_store, releases, tags
 
 STORE, ROLES = "s3://kernels/main", ("jit", "signer", "gc", "loader")
@@ -27,7 +27,7 @@ def test_each_role_can_do_its_job_and_not_anothers(project, tmp_path, monkeypatc
             monkeypatch.setenv(name, value)
         return open_store(STORE)
 
-    key, entry, unused = tmp_path / "key", Code.key("0" * 64), releases.index_key("1" * 64)
+    key, entry, unused = tmp_path / "key", code_key("0" * 64), releases.index_key("1" * 64)
     assert not run([need("ssh-keygen"), "-q", "-t", "ed25519", "-N", "", "-f", key]).returncode
     try:
         s3.start()
@@ -46,9 +46,8 @@ def test_each_role_can_do_its_job_and_not_anothers(project, tmp_path, monkeypatc
 
         store = become("jit")
         assert (store.get(entry), tags.current(store, "prod")) == (None, release)
-        for written in (entry, releases.refuted_key(release)):
-            store.put(written, b"x")
-            assert store.get(written) == b"x"
+        store.put(entry, b"x")
+        assert store.get(entry) == b"x"
 
         for role, refused in [
             ("jit", "cache/objects/x"),

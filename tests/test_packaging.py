@@ -7,6 +7,7 @@ import venv
 import zipfile
 
 import pytest
+from cache.machines import STARTUP_MODULES
 from projects import ROOT, python, run
 
 LAUNCH = """
@@ -46,9 +47,6 @@ def install(folder, *requirement):
     return folder / "bin"
 
 
-STARTUP = "aot aot.compiler aot.compiler.import_hook aot.errors aot.jit aot.jit.startup"
-
-
 def loaded_at_start(scripts):
     """The modules of this package that a new Python has, without and with AOT_JIT=1."""
     code = "import sys; print(*sorted(m for m in sys.modules if m.split('.')[0] == 'aot'))"
@@ -86,7 +84,7 @@ def test_the_build_extra_builds_and_the_plain_wheel_launches(repository, tmp_pat
     assert installed == {"cute_aot", "apache_tvm_ffi", "typing_extensions"}
     where = {"executable": server / "python", "cwd": tmp_path, "PYTHONPATH": ""}
     assert python(LAUNCH, ROOT / "tests", **where) == "[2.0, 4.0, 6.0, 8.0] True"
-    assert loaded_at_start(server) == ("", STARTUP)
+    assert loaded_at_start(server) == ("", STARTUP_MODULES)
     assert "scale(x, y, factor)" in succeed(server / "aot", "show", cwd=tmp_path)
     done = run([server / "aot", "build", "."], cwd=tmp_path, PYTHONPATH="")
     assert (done.returncode, "`build` extra" in done.stderr) == (1, True)
@@ -101,4 +99,4 @@ def test_the_build_extra_builds_and_the_plain_wheel_launches(repository, tmp_pat
 def test_an_editable_install_obeys_aot_jit_too(repository, tmp_path):
     checkout = shutil.copytree(repository, tmp_path / "checkout")
     scripts = install(tmp_path / "editable", "--no-deps", "--editable", checkout)
-    assert loaded_at_start(scripts) == ("", STARTUP)
+    assert loaded_at_start(scripts) == ("", STARTUP_MODULES)

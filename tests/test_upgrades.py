@@ -1,15 +1,18 @@
 """What earlier releases stored, made by their own code from this repository's history."""
 
 import shutil
+import sys
 
 import pytest
+from cache.machines import Site
 from projects import ROOT, Project, python, run
 from signing_keys import make_key
 from versions import matrix
 
+import aot.build
 from aot.cli.main import main
 
-RELEASES = {"0.1.0": "7b599de", "0.2.0": "6901df2"}
+RELEASES = {"0.1.0": "7b599de", "0.2.0": "6901df2", "0.4.0": "dcf1fa8"}
 LAUNCH = """
     import sys, numpy as np, aot
     y = np.zeros(4, np.float32)
@@ -36,12 +39,9 @@ class OldProject(Project):
     def old(self, *args):
         return self.json(*args, PYTHONPATH=self.code)
 
-    def launch_with_old_loader(self, other=None):
-        project, settings = (
-            other or self,
-            {"executable": matrix.newest_python(), "PYTHONPATH": self.code},
-        )
-        return python(LAUNCH, project.store, project.cache, cwd=project.root, **settings)
+    def launch_with_old_loader(self):
+        settings = {"executable": matrix.newest_python(), "PYTHONPATH": self.code}
+        return python(LAUNCH, self.store, self.cache, cwd=self.root, **settings)
 
 
 @pytest.fixture(scope="module", params=RELEASES)
@@ -78,17 +78,14 @@ def test_a_disk_cache_launches_with_no_library_in_the_store(project):
     assert project.shifted("prod") == 25
 
 
-def test_a_new_build_goes_on_from_an_old_one_and_the_old_loader_launches_it(stored, project):
+def test_a_new_build_goes_on_from_an_old_one(project):
     project.edit("shift.yaml", ", float64]\nparams: {step: 1}", "]\nparams: {step: 7}")
     (compiled,) = project.build(tag="prod").compiles
     assert "value step changed from 5 to 7" in str(compiled.why)
     assert project.shifted("prod") == 27
-    assert stored.launch_with_old_loader(project).endswith(" 27.0")
 
 
-def test_a_stored_release_is_signed_with_no_build_and_the_old_code_still_uses_it(
-    stored, project, monkeypatch
-):
+def test_a_stored_release_is_signed_with_no_build(project, monkeypatch):
     key = make_key(project.root / "key")
     for folder in (project.store / "cache", project.folder):
         shutil.rmtree(folder)
@@ -96,8 +93,7 @@ def test_a_stored_release_is_signed_with_no_build_and_the_old_code_still_uses_it
     with monkeypatch.context() as patch:
         patch.setenv("AOT_TRUSTED_KEYS", f"{key}.pub")
         assert project.shifted("prod") == 25
-    assert stored.launch_with_old_loader(project).endswith(" 25.0")
-    assert project.json("audit", "prod", PYTHONPATH=stored.code)["ok"]
+    assert project.json("audit", "prod")["ok"]
 
 
 def test_a_tuning_file_stays_current(tmp_path):
@@ -108,3 +104,44 @@ def test_a_tuning_file_stays_current(tmp_path):
     project.old("tune", project.folder)
     assert "basis:" in (project.folder / "shift.tuning").read_text()
     assert project.json("build", project.folder)["warnings"] == []
+
+
+DROP_IN = """
+    @cute.kernel
+    def store(y: cute.Tensor, mode: cutlass.Constexpr):
+        y[0] = float(len(mode))
+
+    @cute.jit
+    def on_gpu(y: cute.Tensor, pair, mode: cutlass.Constexpr):
+        store(y, mode).launch(grid=(1, 1, 1), block=(1, 1, 1))
+
+    from lib.fill import Fill
+    size = cute.sym_int(divisibility=4)
+    fake = cute.runtime.make_fake_compact_tensor(cutlass.Float32, (size,))
+    cute.compile(on_gpu, fake, (fake, 7), "gelu", options="--enable-tvm-ffi")
+    y = np.zeros(4, np.float32)
+    Fill(5)(from_dlpack(y))
+    print(launch(Fill(1)), launch(Fill(2), ffi=False), y[0])
+"""
+
+
+def test_a_drop_in_cache_a_record_and_its_release_serve_with_no_compile(tmp_path):
+    code, site = OldProject(tmp_path, RELEASES["0.4.0"]).code, Site(tmp_path / "site")
+    record, program = tmp_path / "old.record", [sys.executable, site.program(DROP_IN)]
+    env = site.environment("old")
+    env["PYTHONPATH"] = f"{code}:{env['PYTHONPATH']}"
+    for words in (["run", "--record", record, "--", *program], ["build", record, "--tag", "old"]):
+        done = run([sys.executable, "-m", "aot", "--store", site.store, *words], tmp_path, **env)
+        assert done.returncode == 0, done.stderr
+    assert record.read_bytes().startswith(b'{"aot-record":1')
+    aot.build.build(record, store=site.store, tag="rebuilt")
+
+    for options, more in [
+        ((), {}),
+        ((), {"disk": "old", "store": tmp_path / "empty"}),
+        (("--release", "old"), {}),
+        (("--release", "rebuilt"), {}),
+    ]:
+        served = site.run(DROP_IN, options=("--on-miss", "error", *options), **more)
+        assert (served.printed, served.counts) == ("1.0 2.0 5.0", (4, 0)), (options, more)
+    assert main(["audit", "old", "--rebuild", "--store", str(site.store)]) == 0

@@ -5,10 +5,9 @@ from dataclasses import dataclass
 from functools import lru_cache, partial
 
 from aot.analysis.history import UNKNOWN, History, Successors
-from aot.errors import AotError
-from aot.metrics import compiles
+from aot.errors import AotError, IntegrityError
+from aot.formats.record import Note, Record, merge
 from aot.metrics.reading import AskedCompile, MetricsReader
-from aot.model.record import Record
 from aot.store import Store, record_files, releases
 from aot.store.contents import read_catalog
 
@@ -64,6 +63,14 @@ def judge(
 
 def write_record(reader: MetricsReader, late: list[AskedCompile], path: str) -> Record:
     """Add these late compiles to the record at `path`, and return what was added."""
-    record = compiles.record_of(reader.connection, {one.key: one.kernel for one in late})
+
+    def read(one: AskedCompile) -> Record:
+        try:
+            return Record.decode(reader.late_record(one.key), f"the record of {one.kernel}")
+        except IntegrityError:
+            reason = "its record was too large for Redis, or is damaged. Record it with `aot run`"
+            return Record(skipped=[Note(one.kernel, reason)])
+
+    record = merge(map(read, late))
     record_files.add(path, record)
     return record

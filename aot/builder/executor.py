@@ -6,9 +6,9 @@ from aot.compiler.forkserver import CompileLimits
 from aot.compiler.jobs import CompileJob, LinkJob, LowerJob, PackagesJob
 from aot.compiler.outcome import CompileResult
 from aot.compiler.toolchain import Toolchain
+from aot.formats.record import RecordedCompile
 from aot.jobs.protocol import Executor
 from aot.model.recipe import Recipe
-from aot.model.record import RecordedCompile
 
 
 class BuildExecutor:
@@ -29,7 +29,9 @@ class BuildExecutor:
         return ((recipes[index], result) for index, result in results)
 
     def lower_job(self, one: RecordedCompile) -> LowerJob:
-        return LowerJob(one.kernel, one.module, one.compilers, self.toolchain.parts, self._limits)
+        return LowerJob(
+            one.compiler, one.kernel, one.unit, one.toolchains, self.toolchain.parts, self._limits
+        )
 
     def lower(self, jobs: Sequence[LowerJob]) -> Iterator[tuple[int, CompileResult]]:
         return self._executor.run(jobs)

@@ -14,10 +14,10 @@ from aot.builder.recorded import build_recorded
 from aot.builder.result import BuildResult, VariantCompile
 from aot.compiler.driver.probes import Probe
 from aot.errors import BuildError
+from aot.formats.record import Record
 from aot.jobs.progress import Progress
 from aot.model.digests import digest
 from aot.model.recipe import source_key
-from aot.model.record import Record
 from aot.store import Store, checksummed
 
 _log = logging.getLogger(__name__)

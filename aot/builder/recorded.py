@@ -2,16 +2,17 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import closing
-from typing import Any, NamedTuple
+from dataclasses import replace
+from typing import NamedTuple
 
 from aot.builder.executor import BuildExecutor
 from aot.builder.result import BuildResult, VariantCompile
 from aot.compiler.jobs import LowerJob
 from aot.errors import BuildError, UsageError
+from aot.formats.catalog import Catalog, CatalogEntry
+from aot.formats.record import Record, RecordedCompile
 from aot.jobs.progress import Progress
-from aot.model.catalog import Catalog, CatalogEntry
-from aot.model.digests import canonical, digest
-from aot.model.record import Record, RecordedCompile
+from aot.model.digests import digest
 from aot.store import Store, checksummed
 
 _ATTEMPTS = 3
@@ -51,7 +52,7 @@ def build_recorded(
         platform = executor.toolchain.platform.name
         compiles = [one for one in record.compiles if one.platform == platform]
         if code := _compile(store, executor, compiles, result, progress):
-            builds[platform] = pack_recorded(Record(compiles), code)
+            builds[platform] = pack_recorded(replace(record, compiles=compiles, skipped=[]), code)
     return builds
 
 
@@ -119,22 +120,10 @@ def pack_recorded(record: Record, code: list[bytes]) -> RecordedBuild:
         blobs[name] = pack
         for one, data in group:
             place = digest(data), name, offset, len(data)
-            entries.append(CatalogEntry(one.key, one.kernel, one.arch, one.inputs, *place))
+            entries.append(
+                CatalogEntry(one.key, one.compiler, one.kernel, one.arch, one.inputs, *place)
+            )
             offset += len(data)
     source = record.encode()
-    catalog = Catalog(entries, _direct_entries(record), digest(source)).encode()
+    catalog = Catalog(entries, record.compilers, digest(source)).encode()
     return RecordedBuild(digest(catalog), blobs | {digest(one): one for one in (source, catalog)})
-
-
-def _direct_entries(record: Record) -> dict[str, list[dict[str, Any]]]:
-    """Group traces by direct key. As in the cache, equal inputs that gave other IR are refuted."""
-    kept: dict[str, dict[bytes, dict[str, Any]]] = {}
-    for recorded in (trace for one in record.compiles for trace in one.traces):
-        trace = dict(recorded)
-        first = kept.setdefault(trace.pop("key"), {}).setdefault(canonical(trace["inputs"]), trace)
-        first["refuted"] |= trace["refuted"] or trace["ir"] != first["ir"]
-    # The first trace whose inputs match is used, so a refuted one must come before any other.
-    return {
-        key: sorted(traces.values(), key=lambda trace: not trace["refuted"])
-        for key, traces in kept.items()
-    }

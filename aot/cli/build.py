@@ -34,6 +34,7 @@ from aot.errors import BuildError
     option("--verify-timeout", type=float, metavar="SECONDS", help="the limit per launch (30)"),
     KEEP_REST,
     SIGN,
+    flag("--allow-incomplete", "build a record that lacks some of its program's compiles"),
     flag("--explain", "say which input made each variant compile"),
     on_error={"release": None, "variants": 0, "compiled": 0, "cached": 0, "failed": 0},
 )
@@ -47,6 +48,7 @@ def build(args: Namespace) -> Report:
         args, "store", "tag", "arch", "jobs", "broker", "toolchain", "keep_rest", "sign"
     )
     options |= given(args, "timeout", "memory_limit", "verify", "waive", "verify_timeout")
+    options |= given(args, "allow_incomplete")
     failure = None
     try:
         result = build(args.paths, progress=True, **options)

@@ -59,8 +59,7 @@ def show(args: Namespace) -> Report:
 def _recorded_lines(found: dict[str, Any]) -> list[str]:
     lines = [plural(len(found["recorded"]), "recorded compile")]
     for one in found["recorded"]:
-        keys = "direct and traced keys" if one["direct"] else "traced key only"
-        lines.append("  {kernel} {arch} for {platform}, {key:.12}: ".format(**one) + keys)
+        lines.append("  {kernel} {arch} for {platform}, {key:.12}: {compiler}".format(**one))
     return lines + [
         "not recorded: {kernel}: {reason}".format(**one) for one in found.get("skipped", ())
     ]

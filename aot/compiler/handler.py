@@ -17,8 +17,10 @@ from aot.compiler.link import fixed_objects
 from aot.compiler.outcome import CompileResult, read_outcome
 from aot.compiler.parts import link_library
 from aot.compiler.servers import ServerPool
-from aot.compiler.toolchain import Installation, drop_in_fingerprint
+from aot.compiler.toolchain import Installation
+from aot.compilers.interface import compiler_named
 from aot.errors import BuildError
+from aot.formats.explain import label
 from aot.jobs.protocol import Slot
 from aot.jobs.staging import check_paths, scratch_errors
 from aot.model.digests import canonical, digest, is_digest
@@ -111,7 +113,7 @@ class Compiler:
         """Put a recorded module's code in the store, or return why it does not compile."""
 
         def write(folder: Path) -> None:
-            (folder / "module.json").write_bytes(canonical(vars(job.module)))
+            (folder / "unit.json").write_bytes(canonical([job.compiler, job.unit]))
 
         try:
             if check_cache and checksummed.read_cached(self._store, job.key):
@@ -195,9 +197,9 @@ def _check_compiler(job: LowerJob, installation: Installation) -> None:
     # Without this check, a message could store this compiler's code under another one's key.
     if job.toolchain != installation.toolchain.parts:
         raise BuildError("the job was planned for another toolchain. Build again.")
-    own = drop_in_fingerprint(installation)
-    if own not in job.compilers:
-        names = (name for name in own if own[name] != job.compilers[0].get(name))
+    own = compiler_named(job.compiler).fingerprint(portable=False)
+    if own not in job.recorders:
+        names = (label(name) for name in own if own[name] != job.recorders[0].get(name))
         raise BuildError(
             f"it was recorded with another compiler: {' and '.join(names)} had other files. "
             f"This one is {installation.toolchain}. Build with the same wheels, for the same "

@@ -79,5 +79,7 @@ def connect(path: str) -> socket.socket | None:
 def stop_oldest(path: str) -> None:
     """Limit the idle servers beside the one at `path`. A server ends when its socket is gone."""
     with suppress(OSError), private_folder(os.path.dirname(path)) as private:
-        for old in sorted(Path(private).iterdir(), key=os.path.getmtime)[:-_MAX_IDLE]:
+        for old in sorted(filter(Path.is_socket, Path(private).iterdir()), key=os.path.getmtime)[
+            :-_MAX_IDLE
+        ]:
             old.unlink()

@@ -9,7 +9,6 @@ from aot.jobs.protocol import Job
 from aot.model.description import Description
 from aot.model.digests import digest_json
 from aot.model.recipe import Recipe
-from aot.model.record import TracedModule
 
 
 @dataclass(frozen=True)
@@ -48,9 +47,10 @@ class CompileJob(Job[CompileResult]):
 class LowerJob(Job[CompileResult]):
     """Compile a recorded module, and put its code in the store under `key`."""
 
+    compiler: str
     kernel: str
-    module: TracedModule
-    compilers: list[dict[str, str]]  # those that recorded it. The job needs one of them
+    unit: dict[str, str]
+    recorders: list[dict[str, str]]  # those that recorded it. The job needs one of them
     toolchain: dict[str, str]  # the parts of the toolchain that the build planned with
     limits: CompileLimits
 
@@ -58,7 +58,7 @@ class LowerJob(Job[CompileResult]):
 
     @property
     def key(self) -> str:
-        return f"cache/lowered/{digest_json([vars(self.module), self.compilers, self.toolchain])}"
+        return f"cache/lowered/{digest_json([self.unit, self.recorders, self.toolchain])}"
 
     @property
     def identity(self) -> str:

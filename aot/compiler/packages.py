@@ -65,7 +65,9 @@ def own_files(*starts: str, lazy: bool) -> tuple[str, ...]:
 
 
 # The files that start, stage and run a compile. They can import no other file of this package.
-DRIVER = own_files("compiler/forkserver.py", "compiler/driver/**/*.py", lazy=False)
+DRIVER = own_files(
+    "compiler/forkserver.py", "compiler/driver/**/*.py", "compilers/cute/*.py", lazy=False
+)
 
 
 def search_path() -> list[str]:

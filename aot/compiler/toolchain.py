@@ -19,13 +19,13 @@ from aot.compiler.packages import (
     locate,
     own_files,
 )
+from aot.compilers.cute.installation import INSTALL, is_installed, native_library
 from aot.errors import BuildError, CompatibilityError
 from aot.model.arch import HOST, split_arch
 from aot.model.digests import digest_json
 from aot.model.release import LEAST_TVM_FFI, Platform, least_cuda
-from aot.runtime import compatibility, cuda
+from aot.runtime import compatibility
 
-_INSTALL = "Install cute-aot with its `build` extra: pip install '.[build]'."
 # The CUDA 12 compiler lacks these chips. It would silently compile sm_110 as sm_101.
 _CUDA_13_CHIPS = (107, 110)
 _FLAVOUR = re.compile(r"_cutlass_ir(?:_version_|\.)cu(\d+)\.")
@@ -76,11 +76,6 @@ class Installation:
     checked_at: int  # a file that changed after this is not what the fingerprint says
 
 
-def has_compiler() -> bool:
-    """Return whether any version of the DSL is installed, supported or not."""
-    return any(Path(folder, "cute").is_dir() for folder in locate("cutlass"))
-
-
 def installed_targets() -> list[str] | None:
     """Return the architectures that the installed DSL names, or None if there is no DSL."""
     for folder in locate("cutlass"):
@@ -98,21 +93,21 @@ def find_installation() -> Installation:
     version, ffi_version = installed_version("cutlass"), installed_version("tvm_ffi", "_version.py")
     targets, ffi_folders = installed_targets(), locate("tvm_ffi")
     try:
-        if has_compiler():
+        if is_installed():
             check_version(version)
         if ffi_folders:
             compatibility.check_tvm_ffi(ffi_version, LEAST_TVM_FFI, "building")
     except CompatibilityError as error:
         raise BuildError(str(error)) from None
     if not targets or not ffi_folders:
-        raise BuildError(f"the CuTe DSL compiler is not installed here. {_INSTALL}")
+        raise BuildError(f"the CuTe DSL compiler is not installed here. {INSTALL}")
     dsl, tvm_ffi = Path(locate("cutlass")[0]), Path(ffi_folders[0])
-    flavour, library = _flavour(dsl)
+    flavour, library = native_library()
     if flavour < 13:
         targets = [arch for arch in targets if split_arch(arch)[0] not in _CUDA_13_CHIPS]
     archive = dsl.parent.parent / f"cu{flavour}" / "lib" / "libcuda_dialect_runtime_static.a"
     if not archive.is_file():
-        raise BuildError(f"the DSL's installation lacks {archive}. {_INSTALL}")
+        raise BuildError(f"the DSL's installation lacks {archive}. {INSTALL}")
 
     def unused(name: str) -> bool:
         match = _FLAVOUR.match(name)
@@ -137,31 +132,6 @@ def find_installation() -> Installation:
     cc = find_cc()
     toolchain = Toolchain(parts, _linker(cc) | {"tvm_ffi": ffi_version}, built_for, targets)
     return Installation(toolchain, library, archive, tvm_ffi, cc, checked_at)
-
-
-def drop_in_fingerprint(installation: Installation) -> dict[str, str]:
-    """Return the fingerprint that the drop-in cache takes of this compiler, which records hold."""
-    library = installation.dsl_library
-
-    def unused(name: str) -> bool:
-        return name.endswith(".pyi") or (name.startswith("_cutlass_ir.cu") and name != library.name)
-
-    return {
-        "the toolchain's DSL": f"#{fingerprint([str(library.parents[2])], unused)}",
-        "the toolchain's tvm-ffi": f"#{fingerprint([str(installation.tvm_ffi)])}",
-        "the toolchain's machine": platform.machine(),
-    }
-
-
-def _flavour(dsl: Path) -> tuple[int, Path]:
-    """The CUDA flavour that the DSL will load: the newest that the driver, if any, can run."""
-    libraries = (dsl / "_mlir" / "_mlir_libs").glob("_cutlass_ir.cu*.so")
-    found = {int(match[1]): path for path in libraries if (match := _FLAVOUR.match(path.name))}
-    driver = cuda.driver_version()
-    usable = [flavour for flavour in found if driver is None or flavour <= driver // 1000]
-    if not usable:
-        raise BuildError(f"no CUDA flavour of the DSL at {dsl} suits this driver. {_INSTALL}")
-    return max(usable), found[max(usable)]
 
 
 def _linker(cc: list[str]) -> dict[str, str]:

@@ -11,6 +11,7 @@ from typing import TypeVar
 from aot.analysis.history import History, read_move
 from aot.analysis.late_compiles import LateCompile, judge
 from aot.analysis.ranking import Ranking
+from aot.base.breaker import Breaker
 from aot.dashboard.build_totals import BuildCounters, BuildTotals
 from aot.dashboard.builds import Build, read_build
 from aot.dashboard.rankings import Rankings
@@ -43,24 +44,14 @@ class Health:
     age: float = 0.0  # the seconds since the oldest of its data in this answer was read
 
 
-class _CircuitBreaker:
-    """Skip a service that has just failed, so that its timeouts do not delay every request."""
-
-    def __init__(self) -> None:
-        self._problem, self._until = "", 0.0
-
-    def ask(self, request: Callable[[], T], health: Health) -> T | None:
-        started = time.monotonic()
-        if not health.problem and started >= self._until:
-            try:
-                return request()
-            except AotError as error:
-                ended = time.monotonic()
-                self._problem, self._until = (
-                    redact(str(error)),
-                    ended + _BACKOFF * (ended - started),
-                )
-        health.problem = self._problem
+def _ask(breaker: Breaker, request: Callable[[], T], health: Health) -> T | None:
+    started = time.monotonic()
+    health.problem = health.problem or breaker.failure or None
+    try:
+        return None if health.problem else request()
+    except AotError as error:
+        health.problem = redact(str(error))
+        breaker.trip(health.problem, _BACKOFF * (time.monotonic() - started))
         return None
 
 
@@ -70,7 +61,7 @@ class Backends:
         self.rankings = Rankings()
         self.connection = Connection(Address.parse(metrics), _TIMEOUT_SECONDS) if metrics else None
         self.broker = Broker(broker, timeout=_TIMEOUT_SECONDS) if broker else None
-        self.metrics_breaker, self.broker_breaker = _CircuitBreaker(), _CircuitBreaker()
+        self.metrics_breaker, self.broker_breaker = Breaker(), Breaker()
         self._opened_tags = {"latest"}
         self.builds = StorePoller(
             store,
@@ -143,7 +134,7 @@ class View:
         if (reader := self._reader) is None:
             return None
         health, before = self.health["metrics"], reader.malformed
-        answer = self.backends.metrics_breaker.ask(lambda: request(reader), health)
+        answer = _ask(self.backends.metrics_breaker, lambda: request(reader), health)
         health.skipped += reader.malformed - before
         return answer
 
@@ -166,7 +157,7 @@ class View:
             return None
         builds = [one.id for one in self.totals.by_state["running"]] if self.totals else []
         read = partial(read_fleet, broker, builds)
-        return self.backends.broker_breaker.ask(read, self.health["broker"])
+        return _ask(self.backends.broker_breaker, read, self.health["broker"])
 
 
 def _store_health(listable: bool, *parts: Status) -> Health:

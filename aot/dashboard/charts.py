@@ -90,7 +90,7 @@ def costs(steps: Sequence[Requests]) -> Chart:
     def point(step: Requests) -> _Point:
         saved, spent = step.saved_seconds, step.spent_seconds
         text = f"{duration(saved)} saved, {duration(spent)} spent"
-        return _stack(step.start, step.total > 0, text, violet=saved, amber=spent or 0)
+        return _stack(step.start, step.total > 0, text, violet=saved, amber=spent)
 
     return _seconds(map(point, steps))
 

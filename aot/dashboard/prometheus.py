@@ -97,12 +97,14 @@ def _drop_in(view: View) -> Iterator[Metric]:
     late = view.late_compiles(RETENTION)
     if totals is None or costs is None or late is None:
         return
-    outcomes = dict(vars(totals.drop_in))
-    saved, mismatches = outcomes.pop("milliseconds_saved") / 1000, outcomes.pop("mismatches")
+    counts = totals.drop_in
+    kinds = "direct_hits", "traced_hits", "compiles", "bypasses", "refusals"
+    outcomes = {kind: getattr(counts, kind) for kind in kinds}
+    saved, mismatches = counts.milliseconds_saved / 1000, counts.mismatches
     yield _by(Counter, "aot_jit_requests", "Compiles that programs asked for.", "outcome", outcomes)
-    yield Counter("aot_jit_mismatches", "Direct entries that a trace contradicted.", mismatches)
+    yield Counter("aot_jit_mismatches", "Hits that a new compile contradicted.", mismatches)
     yield Counter("aot_jit_saved_seconds", "Time that the drop-in cache saved.", saved)
-    spent = totals.milliseconds_spent / 1000
+    spent = counts.milliseconds_spent / 1000
     yield Counter("aot_jit_spent_seconds", "Time that programs spent compiling.", spent)
     for name, field, unit, text in (
         ("compiles", "compiles", 1, "Each kernel's compiles."),

@@ -13,13 +13,13 @@ from aot.metrics.recorder import LoadedLibrary, Placement, Recorder
 
 if TYPE_CHECKING:
     from aot.metrics.calls import Call, Pattern
+    from aot.metrics.counters import CompileCounts
     from aot.metrics.report import Activity
     from aot.model.description import LibraryVariant
     from aot.model.labels import Label
     from aot.model.release import Kernel
 
 MAX_PATTERNS = 256  # of misses that wait for a report
-_MAX_DROP_IN_KERNELS = 200
 
 
 class PendingCounts:
@@ -34,8 +34,9 @@ class PendingCounts:
         self.downloads: list[float] = []  # the seconds of each
         self.misses: dict[str, Activity] = {}
         self.dropped = 0
-        self.drop_in: Counter[str] = Counter()
-        self.drop_in_kernels: dict[str, Counter[str]] = defaultdict(Counter)
+        self.compilers: dict[str, list[CompileCounts]] = defaultdict(list)
+        self.drop_in_kernels: dict[str, list[CompileCounts]] = defaultdict(list)
+        self.requests: list[tuple[str, ...]] = []  # the fields of each `Request`
 
     def add_miss(self, pattern: "Pattern", call: "Call | None") -> None:
         from aot.metrics import misses
@@ -47,12 +48,11 @@ class PendingCounts:
             else:
                 self.misses[key] = misses.added(self.misses.get(key), pattern, call)
 
-    def add_compile(self, kernel: str | None, counts: Mapping[str, int]) -> None:
+    def add_compile(self, compiler: str, kernel: str, counts: "CompileCounts") -> None:
         with self.lock:
-            self.drop_in.update(counts)
-            known = self.drop_in_kernels
-            if kernel and (kernel in known or len(known) < _MAX_DROP_IN_KERNELS):
-                known[kernel].update(counts)
+            self.compilers[compiler].append(counts)
+            if counts.hits or counts.compiles:
+                self.drop_in_kernels[kernel].append(counts)
 
 
 class _Binding(tuple[int, ...]):

@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, fields
@@ -10,6 +11,7 @@ from typing import Any, TypeVar
 
 from aot.metrics.calls import Call, Pattern, call_from_json, natural, text, typed
 from aot.metrics.connection import Connection
+from aot.metrics.counters import CompileCounts
 from aot.metrics.report import (
     LATENCY_BOUNDS,
     LIMITS,
@@ -17,8 +19,6 @@ from aot.metrics.report import (
     STEPS,
     Counts,
     Deployment,
-    DropInCounts,
-    KernelCosts,
     Latency,
 )
 from aot.model.digests import digest, is_digest
@@ -35,11 +35,9 @@ class MetricTotals:
     counts: Counts
     latency: Latency
     dropped: int  # records that were over a limit. `counts` still includes their calls
-    drop_in: DropInCounts
-    # What the drop-in cache's compiles took, and how many that covers. Older senders time none.
-    milliseconds_spent: int
-    timed_compiles: int
-    late_compiles: int  # only in the totals, and not in a series
+    drop_in: CompileCounts
+    by_compiler: dict[str, CompileCounts]
+    late_compiles: int
 
 
 @dataclass(frozen=True)
@@ -122,7 +120,7 @@ class MetricsReader:
         sums = self._sums([f"series:{step}:{start}" for start in starts])
         return [TimeBucket(start, step, one) for start, one in zip(starts, sums, strict=True)]
 
-    def costs(self) -> dict[str, KernelCosts]:
+    def costs(self) -> dict[str, CompileCounts]:
         """The sums of each of the drop-in cache's kernels, since Redis first saw it."""
         members = self._ask([("ZRANGE", "jit-kernels", 0, -1)])[0]
         names = sorted(name for item in members if (name := self._parse(item, bytes.decode, item)))
@@ -133,7 +131,7 @@ class MetricsReader:
             for field, value in dict(record).items()
         )
 
-    def recent_costs(self, seconds: float) -> dict[str, KernelCosts]:
+    def recent_costs(self, seconds: float) -> dict[str, CompileCounts]:
         """The sums of each of the drop-in cache's kernels, over the steps of `series`."""
         step, starts = self._steps(seconds)
         hashes = self._ask(("HGETALL", f"jit-series:{step}:{start}") for start in starts)
@@ -199,6 +197,10 @@ class MetricsReader:
         found = [one for name, *item in records if (one := self._parse(name, _compile, *item))]
         return sorted(found, key=lambda one: (-one.count, one.kernel, one.key))
 
+    def late_record(self, key: str) -> bytes:
+        """The record that came with a late compile, or nothing."""
+        return self._ask([("HGET", f"compile:late:{key}", "record")])[0] or b""
+
     def evicted(self, kind: str) -> float:
         """When the most recent pattern that Redis evicted was last seen, or 0."""
         time = self._ask([("HGET", "evicted", kind)])[0]
@@ -222,14 +224,14 @@ class MetricsReader:
         last = int(self.now // step)
         return step, [i * step for i in range(last - math.ceil(seconds / step) + 1, last + 1)]
 
-    def _costs(self, items: Iterable[tuple[bytes, bytes]]) -> dict[str, KernelCosts]:
+    def _costs(self, items: Iterable[tuple[bytes, bytes]]) -> dict[str, CompileCounts]:
         """Add up values that are named `SUM:KERNEL`."""
         sums: dict[str, Counter[str]] = defaultdict(Counter)
         for name, value in items:
             what, _, kernel = name.decode(errors="replace").partition(":")
             sums[kernel][what] += self._parse(name, _count, value) or 0
-        names = [field.name for field in fields(KernelCosts)]
-        return {kernel: KernelCosts(*(own[n] for n in names)) for kernel, own in sums.items()}
+        names = CompileCounts._fields
+        return {kernel: CompileCounts(*(own[n] for n in names)) for kernel, own in sums.items()}
 
     def _sums(self, keys: Sequence[str]) -> list[MetricTotals]:
         def sums(key: str, record: dict[bytes, bytes]) -> MetricTotals:
@@ -239,10 +241,11 @@ class MetricsReader:
 
             buckets = tuple(count(f"latency:{i}") for i in range(len(LATENCY_BOUNDS) + 1))
             counts = Counts(*(count(field.name) for field in fields(Counts)))
-            drop_in = DropInCounts(*(count(f"jit:{field.name}") for field in fields(DropInCounts)))
+            drop_in = CompileCounts(*(count(f"jit:{name}") for name in CompileCounts._fields))
             latency = Latency(buckets, count("microseconds") / 1e6)
-            more = "jit:milliseconds_spent", "jit:timed_compiles", "jit:late_compiles"
-            return MetricTotals(counts, latency, count("dropped"), drop_in, *map(count, more))
+            own = [(k[4:], v) for k, v in dict(record).items() if re.match(rb"jit:\w+:", k)]
+            more = drop_in, self._costs(own), count("jit:late_compiles")
+            return MetricTotals(counts, latency, count("dropped"), *more)
 
         return list(map(sums, keys, self._ask(("HGETALL", key) for key in keys)))
 

@@ -10,6 +10,7 @@ from typing import Any
 
 from aot.metrics.calls import Call, Pattern, call_to_json
 from aot.metrics.connection import Connection
+from aot.metrics.counters import CompileCounts
 from aot.metrics.script import SCRIPT
 from aot.model.digests import canonical, digest
 
@@ -30,6 +31,9 @@ class RedisLimits:
     misses: int = 1000  # patterns
     calls: int = 128  # in one pattern
     call_bytes: int = 2048
+    served_compiles: int = 20_000
+    late_compiles: int = 1000
+    record_bytes: int = 1 << 20
     deployments: int = 200
     processes: int = 50_000
 
@@ -46,26 +50,14 @@ class Counts:
 
 
 @dataclass(frozen=True)
-class DropInCounts:
-    """What the drop-in cache did with programs' own compiles."""
+class Request:
+    """A compile that a process asked a release for."""
 
-    direct_hits: int = 0
-    traced_hits: int = 0
-    compiles: int = 0
-    bypasses: int = 0
-    mismatches: int = 0
-    milliseconds_saved: int = 0
-
-
-@dataclass(frozen=True)
-class KernelCosts:
-    """One kernel's part of the drop-in cache's work."""
-
-    direct_hits: int = 0
-    traced_hits: int = 0
-    compiles: int = 0
-    milliseconds_saved: int = 0
-    milliseconds_spent: int = 0  # on its `compiles`
+    key: str
+    kernel: str
+    release: str
+    reason: str = ""  # why the release lacked it. Empty if it was served
+    record: str = ""  # of a late one, unless it is too large
 
 
 @dataclass(frozen=True)
@@ -113,8 +105,9 @@ class ProcessReport:
     stopped: Sequence[Deployment] = ()
     dropped: int = 0  # misses that are counted, but in no pattern
     lease: float = 30  # seconds for which the process counts as running
-    drop_in: DropInCounts = DropInCounts()
-    drop_in_kernels: Mapping[str, KernelCosts] = field(default_factory=dict)
+    compilers: Mapping[str, CompileCounts] = field(default_factory=dict)
+    drop_in_kernels: Mapping[str, CompileCounts] = field(default_factory=dict)
+    requests: Sequence[Request] = ()
 
 
 def write(
@@ -130,12 +123,12 @@ def write(
     """
     sums = Counter({f"latency:{i}": count for i, count in enumerate(report.latency.counts)})
     sums.update(microseconds=round(report.latency.seconds * 1e6), dropped=report.dropped)
-    sums.update({f"jit:{name}": count for name, count in vars(report.drop_in).items()})
     for counts in report.kernels.values():
         sums.update(vars(counts))
-    for costs in report.drop_in_kernels.values():
-        sums["jit:milliseconds_spent"] += costs.milliseconds_spent
-        sums["jit:timed_compiles"] += costs.compiles
+    for compiler, costs in report.compilers.items():
+        for name, count in costs._asdict().items():
+            sums.update({f"jit:{name}": count, f"jit:{name}:{compiler}": count})
+    sums["jit:late_compiles"] = sum(bool(one.reason) for one in report.requests)
     document = {
         "prefix": connection.prefix,
         "at": at or False,
@@ -147,7 +140,8 @@ def write(
         "lease": report.lease,
         "sums": _increments(sums),
         "kernels": {name: _increments(vars(counts)) for name, counts in report.kernels.items()},
-        "costs": {name: _increments(vars(one)) for name, one in report.drop_in_kernels.items()},
+        "costs": {name: _increments(one._asdict()) for name, one in report.drop_in_kernels.items()},
+        "requests": [_request(one, limits) for one in report.requests],
         "activity": [_activity(item, limits) for item in report.activity],
         "running": _deployments(report.running),
         "stopped": _deployments(report.stopped),
@@ -177,6 +171,11 @@ def _activity(item: Activity, limits: RedisLimits) -> dict[str, Any]:
         "calls": kept,
         "partial": item.partial or len(kept) < len(calls),
     }
+
+
+def _request(one: Request, limits: RedisLimits) -> dict[str, str]:
+    record = one.record if len(one.record) <= limits.record_bytes else ""
+    return vars(one) | {"kind": "late" if one.reason else "served", "record": record}
 
 
 def _deployments(deployments: Iterable[Deployment]) -> list[tuple[str, str]]:

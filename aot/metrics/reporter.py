@@ -3,20 +3,20 @@
 This starts before the first launch, so the thread imports all that a report needs, and only later.
 """
 
-import atexit
 import contextlib
 import importlib
 import os
 import sys
 import threading
 import warnings
-from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
+from aot.base.background import at_exit
 from aot.metrics.observer import PendingCounts, ReleaseObserver
 from aot.model.digests import is_digest
 
 if TYPE_CHECKING:
+    from aot.metrics.counters import CompileCounts
     from aot.metrics.sender import Sender
 
 EXIT_SECONDS = 1.0
@@ -35,9 +35,14 @@ def observe(url: str, release: str, store: str, ref: str) -> ReleaseObserver | N
     return _reporter(url).observe(release, store, ref)
 
 
-def count_compile(url: str, kernel: str | None, counts: Mapping[str, int]) -> None:
-    """Add to the fields of `DropInCounts`, and with a `kernel` to those of its `KernelCosts`."""
-    _reporter(url).pending.add_compile(kernel, counts)
+def count_compile(url: str, compiler: str, kernel: str, counts: "CompileCounts") -> None:
+    _reporter(url).pending.add_compile(compiler, kernel, counts)
+
+
+def count_request(url: str, *fields: str) -> None:
+    """Report a compile that a release was asked for, by the fields of a `Request`."""
+    with (pending := _reporter(url).pending).lock:
+        pending.requests.append(fields)
 
 
 def _reporter(url: str) -> "Reporter":
@@ -164,8 +169,7 @@ def _warn(message: str, once_for: str | None = None) -> None:
 
 
 def _install_hooks() -> None:
-    atexit.register(_leave)
-    _hook_multiprocessing()
+    at_exit(_leave)
     os.register_at_fork(before=_before_fork, after_in_parent=_after_fork, after_in_child=_in_child)
     # Here it is cheap or a fork is likely, and one during this import would run half of its hooks.
     if "logging" in sys.modules or "multiprocessing" in sys.modules:
@@ -195,19 +199,6 @@ def _leave() -> None:
     flush(EXIT_SECONDS, last=True)
 
 
-def _hook_multiprocessing() -> None:
-    """Its children end in `os._exit`, so they run its finalizers and not `atexit`'s."""
-    if util := sys.modules.get("multiprocessing.util"):
-
-        def register(_: object = None) -> None:
-            util.Finalize(None, _leave, exitpriority=-100)
-
-        if sys.modules["multiprocessing"].parent_process():
-            register()
-        # A new child first forgets its finalizers, and then calls these.
-        util.register_after_fork(_leave, register)
-
-
 def _before_fork() -> None:
     _busy.acquire(timeout=_IMPORT_SECONDS)
 
@@ -220,6 +211,5 @@ def _after_fork() -> None:
 def _in_child() -> None:
     global _busy, _creating
     _busy, _creating = threading.RLock(), threading.RLock()
-    _hook_multiprocessing()
     for reporter in _reporters.values():
         reporter.start()

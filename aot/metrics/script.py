@@ -8,10 +8,12 @@ Keys, after the project's prefix. Each expires when nothing has renewed it for t
     jit-kernels             sorted set of the drop-in cache's kernels, by when they were last seen
     jit-kernel:NAME         hash: that kernel's sums
     jit-series:STEP:START   hash: each such kernel's sums in one step of time, as `SUM:NAME`
+    compiles:KIND           sorted set: release keys by when they were last `served`, or `late`
+    compile:KIND:KEY        hash: kernel, count, release, and for a late one its reason and record
     hits, misses            sorted sets: patterns' keys by when they were last seen
     pattern:KEY             hash: pattern, count, born, partial, example
     calls:KEY               set: the pattern's distinct calls
-    evicted                 hash: for `hits` and `misses`, when an evicted pattern was last seen
+    evicted                 hash: for each of those sets, when an evicted member was last seen
     deployments             sorted set of JSON records, by when they were last seen
     processes:KEY           sorted set: a deployment's processes by the end of their lease
     reporters, sequences    sorted set and hash: each process's last report
@@ -84,6 +86,20 @@ local function record(item)
   end)
 end
 
+local function add_request(item)
+  local name = 'compile:' .. item.kind .. ':'
+  add(name .. item.key, {count = '1'})
+  try('HSET', name .. item.key, 'kernel', item.kernel, 'release', item.release)
+  try('HSET', name .. item.key, 'reason', item.reason, 'record', item.record)
+  local limit = limits[item.kind .. '_compiles']
+  touch('compiles:' .. item.kind, item.key, now, limit, function(key, seen, stale)
+    try('DEL', name .. key)
+    if stale then return end
+    try('HSET', 'evicted', item.kind .. ' compiles', seen)
+    try('EXPIRE', 'evicted', retention)
+  end)
+end
+
 local function step_key(name, step)
   return string.format('%s:%d:%d', name, step[1], math.floor(now / step[1]) * step[1])
 end
@@ -98,7 +114,7 @@ local function add_costs(name, costs)
   for sum, count in pairs(costs) do fields[sum .. ':' .. name] = count end
   for _, step in ipairs(report.steps) do
     local key = step_key('jit-series', step)
-    -- A kernel has up to five sums.
+    -- A kernel has about five sums.
     if (try('HLEN', key) or 0) < 5 * limits.drop_in_kernels then
       add(key, fields, step[2] + step[1])
     end
@@ -132,6 +148,7 @@ if (tonumber(try('HGET', 'sequences', report.process) or 0) or 0) < report.seque
     end
   end
   for _, item in ipairs(report.activity) do record(item) end
+  for _, item in ipairs(report.requests) do add_request(item) end
   for _, deployment in ipairs(report.stopped) do
     try('ZREM', 'processes:' .. deployment[1], report.process)
     touch('deployments', deployment[2], now, limits.deployments, function() end)

@@ -3,27 +3,22 @@
 import math
 import os
 import time
-from collections import Counter
 from collections.abc import Collection
-from dataclasses import fields
-from typing import TypeVar
 
 from aot.metrics.connection import Address, Connection
+from aot.metrics.counters import CompileCounts
 from aot.metrics.observer import PendingCounts, ReleaseObserver
 from aot.metrics.recorder import Sent
 from aot.metrics.report import (
     Activity,
     Counts,
     Deployment,
-    DropInCounts,
-    KernelCosts,
     Latency,
     ProcessReport,
+    Request,
     write,
 )
 from aot.store.redaction import redact
-
-T = TypeVar("T", DropInCounts, KernelCosts)
 
 
 class Sender:
@@ -58,7 +53,7 @@ class Sender:
         with pending.lock:
             kernels, downloads, dropped = pending.kernels, pending.downloads, pending.dropped
             misses = list(pending.misses.values())
-            drop_in, costs = pending.drop_in, pending.drop_in_kernels
+            drop_in, costs, requests = pending.compilers, pending.drop_in_kernels, pending.requests
             pending.clear()
         hits, running, stopped = [], list[Deployment](), list[Deployment]()
         for one in observers:
@@ -74,7 +69,7 @@ class Sender:
             kernels[activity.pattern.kernel]["launches"] += activity.count
         stopped += [one for one in self._running if one not in running + stopped]
         self._running = running
-        if not (kernels or misses or drop_in or dropped or running or stopped):
+        if not (kernels or misses or drop_in or requests or dropped or running or stopped):
             return
         self._sequence += 1
         report = ProcessReport(
@@ -87,8 +82,9 @@ class Sender:
             stopped,
             dropped,
             self._lease,
-            _select(DropInCounts, drop_in),
-            {name: _select(KernelCosts, counts) for name, counts in costs.items()},
+            {name: CompileCounts.total(counts) for name, counts in drop_in.items()},
+            {name: CompileCounts.total(counts) for name, counts in costs.items()},
+            [Request(*fields) for fields in requests],
         )
         self.unsent = report, [sent for _, sent in hits]
         if not self._connection:
@@ -110,7 +106,3 @@ def _drain(observer: ReleaseObserver) -> list[tuple[Activity, Sent]]:
 
 def _deployment(one: ReleaseObserver) -> Deployment:
     return Deployment(one.release, redact(one.store), one.ref, tuple(sorted(one.chips)))
-
-
-def _select(kind: type[T], counts: Counter[str]) -> T:
-    return kind(*(counts[field.name] for field in fields(kind)))

@@ -21,3 +21,18 @@ def digest_json(value: Any) -> str:
 
 def is_digest(text: object) -> bool:
     return isinstance(text, str) and len(text) == 64 and not text.strip("0123456789abcdef")
+
+
+def compress(data: bytes) -> str:
+    """Return `data` as text. Unlike zlib, bzip2 has one implementation, so machines agree on it."""
+    import base64
+    import bz2
+
+    return base64.b64encode(bz2.compress(data)).decode()
+
+
+def decompress(text: str) -> bytes:
+    import base64
+    import bz2
+
+    return bz2.decompress(base64.b64decode(text))

@@ -13,7 +13,8 @@ import json
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, TypeVar, get_origin
 
-from aot.errors import CompatibilityError, IntegrityError, NotFoundError
+from aot.base.codec import check_format
+from aot.errors import IntegrityError, NotFoundError
 from aot.model.arch import find_arch
 from aot.model.digests import canonical, digest, is_digest
 from aot.model.labels import Label
@@ -194,14 +195,6 @@ def verify(data: bytes, expected: str, what: str) -> bytes:
             "Run the build that made it again, which rewrites it, or restore it from a backup."
         )
     return data
-
-
-def check_format(found: int, known: int, what: str) -> None:
-    if found > known:
-        raise CompatibilityError(
-            f"{what} has format {found}, and this cute-aot reads up to format {known}. "
-            "Upgrade cute-aot."
-        )
 
 
 def group_of(selectors: Sequence[str], labels: Mapping[str, Label]) -> int:

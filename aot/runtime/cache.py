@@ -7,10 +7,11 @@ import re
 import stat
 import time
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
-from aot.errors import UsageError
+from aot.errors import StoreError, UsageError
 from aot.model.digests import digest, is_digest
+from aot.runtime.locks import lock
 from aot.store import cache_home
 from aot.store.atomic import describe, write_file
 from aot.store.logs import DEBUG, INFO, log
@@ -50,6 +51,21 @@ class DiskCache:
             os.utime(self.path(name) or "")  # so that what is in use is evicted last
         return data
 
+    def read_through(
+        self, name: str, expected: str, download: Callable[[], bytes]
+    ) -> tuple[bytes, float | None]:
+        """Return a file from the disk, or else from `download`, with the seconds that that took."""
+        if (data := self.read(name, expected)) is not None:
+            return data, None
+        with self.turn(name):
+            if (data := self.read(name, expected)) is not None:
+                return data, None
+            start = time.monotonic()
+            data, seconds = download(), time.monotonic() - start
+            log(__name__, INFO, "fetched %s: %d bytes in %.3f s", name, len(data), seconds)
+            self.write(name, data)
+            return data, seconds
+
     def read_unverified(self, name: str) -> bytes | None:
         try:
             with open(self.path(name) or "", "rb") as file:
@@ -62,21 +78,23 @@ class DiskCache:
             return None
 
     def read_own(self, name: str) -> bytes | None:
-        """A file that no digest vouches for, if only this user or root could have written it."""
+        """A file that no digest vouches for, if only this user or root could have written it.
+
+        Raises `StoreError` if the file may be there, and cannot be read or trusted.
+        """
         try:
             with open(self.path(name) or "", "rb") as file:
                 status = os.fstat(file.fileno())
                 if status.st_uid not in (0, os.geteuid()) or status.st_mode & 0o022:
-                    self.read_failure = "another user could have written its files"
-                    return None
+                    raise PermissionError("another user could have written its files")
                 with contextlib.suppress(OSError):
                     os.utime(file.fileno())
                 return file.read()
         except (FileNotFoundError, NotADirectoryError):
             return None
         except OSError as error:
-            self.read_failure = describe(error)
-            return None
+            cause = describe(error)
+            raise StoreError(f"the cache at {self.folder} cannot be read: {cause}") from None
 
     def write(self, name: str, data: bytes) -> bool:
         if not self.folder:
@@ -133,9 +151,9 @@ class DiskCache:
             os.unlink(self.path(name) or "")
 
     @contextlib.contextmanager
-    def downloading(self, name: str, wait: float = _WAIT_SECONDS) -> Iterator[None]:
-        """Let one process at a time download `name`. The kernel frees a killed holder's lock."""
-        with contextlib.ExitStack() as stack:
+    def turn(self, name: str, wait: float = _WAIT_SECONDS) -> Iterator[None]:
+        """Let one thread of one process at a time make `name`. A killed holder's turn ends."""
+        with lock(name), contextlib.ExitStack() as stack:
             with contextlib.suppress(OSError):
                 self._make_folder()
                 descriptor = os.open(

@@ -69,7 +69,7 @@ def _holding(cache: DiskCache, release: str) -> _Holding:
 
 
 def _recorded_files(cache: DiskCache, release: str, catalog: str) -> list[str]:
-    from aot.model.catalog import Catalog
+    from aot.formats.catalog import Catalog
 
     data = cache.read(f"{catalog}.jit", catalog)
     packs = Catalog.decode(data, release).packs if data else []

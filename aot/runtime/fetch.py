@@ -1,12 +1,12 @@
 """Fetch and verify a release's files, from the disk cache or else from the store."""
 
 import os
-import time
 import warnings
 from collections.abc import Callable
+from functools import partial
 from typing import TYPE_CHECKING, TypeVar
 
-from aot.errors import NotFoundError, StoreError, UnreachableError
+from aot.errors import NotFoundError, UnreachableError
 from aot.model.digests import is_digest
 from aot.model.release import Index, Kernel, Library, decode_indexes
 from aot.runtime.cache import DiskCache, tag_file
@@ -15,6 +15,7 @@ from aot.store import WHEEL_FILE, Store, open_store, releases, tags
 from aot.store.logs import INFO, log
 
 if TYPE_CHECKING:
+    from aot.formats.catalog import Catalog
     from aot.runtime.trust import Trust
 
 T = TypeVar("T")
@@ -124,12 +125,11 @@ class Fetcher:
         return known
 
     def indexes(self, release: str) -> list[Index]:
-        name = f"{release}.json"
-        data = self.cache.read(name, release)
-        if data is None:
-            what = f"release {release[:12]}"
-            data = self._ask(what, lambda store: releases.read_index_bytes(store, release), release)
-            self.cache.write(name, data)
+        def read(store: Store) -> bytes:
+            return releases.read_index_bytes(store, release)
+
+        download = partial(self._ask, f"release {release[:12]}", read, release)
+        data, _ = self.cache.read_through(f"{release}.json", release, download)
         if self._trust:
             what, key = f"the signature of release {release[:12]}", releases.signature_key(release)
             self._trust.check_release(release, data, lambda: self._ask(what, lambda s: s.get(key)))
@@ -140,77 +140,59 @@ class Fetcher:
             return wheels.held_indexes(self._url, indexes)
         return indexes
 
-    def _blob(self, what: str, release: str, kind: str, digest: str) -> bytes:
-        return self._ask(
-            what, lambda store: releases.read_blob(store, release, kind, digest), digest
-        )
-
     def signatures(self, release: str, kernel: Kernel) -> bytes:
-        name = f"{kernel.signatures}.json"
-        data = self.cache.read(name, kernel.signatures)
-        if data is None:
-            what = f"the signatures of {kernel.name!r}"
-            data = self._blob(what, release, "signatures", kernel.signatures)
-            self.cache.write(name, data)
-        return data
+        what = f"the signatures of {kernel.name!r}"
+        return self._blob(what, release, "signatures", kernel.signatures, "json")[0]
 
     def recorded(self, release: str, digest: str) -> bytes:
         """Return the verified bytes of a catalog, or of a pack of recorded kernels."""
-        name = f"{digest}.jit"
-        data, is_download = self.cache.read(name, digest), False
-        if data is None:
-            what = f"the recorded kernels of release {release[:12]}"
-            with lock(name), self.cache.downloading(name):
-                data = self.cache.read(name, digest)
-                if data is None:
-                    data = self._blob(what, release, "recorded", digest)
-                    is_download = True
-                    self.cache.write(name, data)
-        with lock("counters"):
-            self.cache_hits += not is_download
-            self.downloads += is_download
-        return data
+        what = f"the recorded kernels of release {release[:12]}"
+        return self._blob(what, release, "recorded", digest, "jit")[0]
 
-    def is_refuted(self, release: str, catalog: str) -> bool:
-        """Return whether the release's direct entries are known to be wrong.
+    def catalogs(
+        self, release: str, machine: str = "", with_packs: bool = False
+    ) -> list["Catalog"]:
+        """Return the catalogs for a kind of host, or for all. With none, raise `NotFoundError`."""
+        from aot.formats.catalog import Catalog
 
-        As for a cached entry, the store is asked only by a machine that has yet to download them.
-        """
-        name = f"{release}.refuted"
-        if not os.path.exists(self.cache.path(f"{catalog}.jit") or ""):
-            try:
-                found = self._ask(
-                    "its state", lambda store: store.get(releases.refuted_key(release))
-                )
-            except StoreError as error:
-                if isinstance(error, UnreachableError):
-                    raise
-                found = None  # S3 refuses an absent key to a reader who may not list.
-            if found is not None:
-                self.cache.write(name, found)
-                return True
-        return os.path.exists(self.cache.path(name) or "")
+        held = [one for one in self.indexes(release) if one.recorded]
+        wanted = [one.recorded for one in held if machine in ("", one.platform.machine)]
+        if not wanted:
+            only = f" for this machine, only for {', '.join(one.platform.name for one in held)}"
+            raise NotFoundError(
+                f"release {release[:12]} has no recorded kernels{only * bool(held)}. "
+                "Make a record with `aot run --record`, and give it to `aot build`."
+            )
+        found = [Catalog.decode(self.recorded(release, str(name)), release) for name in wanted]
+        if with_packs:
+            from concurrent.futures import ThreadPoolExecutor
+
+            packs = [pack for catalog in found for pack in catalog.packs]
+            with ThreadPoolExecutor(PARALLEL) as pool:
+                list(pool.map(lambda pack: len(self.recorded(release, pack)), packs))
+        return found
 
     def library(self, release: str, library: Library) -> tuple[bytes, str | None, float | None]:
         """Return the library's verified bytes, its path and the seconds that its download took.
 
         The path is None unless a cached copy is safe to load. The time is None on a cache hit.
         """
-        seconds, on_disk = None, True
-        name = f"{library.digest}.so"
-        data = self.cache.read(name, library.digest)
-        if data is None:
-            what = f"the library {library.digest[:12]}"
-            with lock(name), self.cache.downloading(name):
-                data = self.cache.read(name, library.digest)
-                if data is None:
-                    start = time.monotonic()
-                    data = self._blob(what, release, "libraries", library.digest)
-                    seconds = time.monotonic() - start
-                    log(__name__, INFO, "fetched %s: %d bytes in %.3f s", name, len(data), seconds)
-                    on_disk = self.cache.write(name, data)
-        with lock("counters"):
-            self.cache_hits += seconds is None
-            self.downloads += seconds is not None
-        path = self.cache.path(name) if on_disk and self.cache.is_private(name) else None
+        what, name = f"the library {library.digest[:12]}", f"{library.digest}.so"
+        data, seconds = self._blob(what, release, "libraries", library.digest, "so")
+        is_kept = seconds is None or self.cache.read(name, library.digest) is not None
+        path = self.cache.path(name) if is_kept and self.cache.is_private(name) else None
         return data, path, seconds
+
+    def _blob(
+        self, what: str, release: str, kind: str, digest: str, suffix: str
+    ) -> tuple[bytes, float | None]:
+        def read(store: Store) -> bytes:
+            return releases.read_blob(store, release, kind, digest)
+
+        download = partial(self._ask, what, read, digest)
+        data, seconds = self.cache.read_through(f"{digest}.{suffix}", digest, download)
+        if kind != "signatures":
+            with lock("counters"):
+                self.cache_hits += seconds is None
+                self.downloads += seconds is not None
+        return data, seconds

@@ -10,7 +10,6 @@ from contextlib import suppress
 
 from aot.errors import IntegrityError, UnreachableError
 from aot.runtime.cache import DiskCache, tag_file
-from aot.runtime.locks import lock
 from aot.store import Store, tags
 from aot.store.keys import TRUSTED_KEYS, read_trusted
 from aot.store.signing import Verifier
@@ -44,7 +43,7 @@ class Trust:
         if self._cache.read_unverified(file) == record:
             return
         self._cache.write(tag_file(self._url, name, f"{move.release}.sig"), record)
-        with lock(file), self._cache.downloading(file):
+        with self._cache.turn(file):
             seen = self._newest_seen(name)
             if (not seen or seen.time <= move.time) and not self._cache.write(file, record):
                 message = (

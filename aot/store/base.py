@@ -54,7 +54,7 @@ class Store(ABC):
 
 def is_mutable(key: str) -> bool:
     """Return whether a loader reads `key` and its value can change, so no CDN may keep it."""
-    return key.startswith("tags/") or key.endswith((".sig", "/refuted"))
+    return key.startswith("tags/") or key.endswith(".sig")
 
 
 def check_key(key: str) -> str:

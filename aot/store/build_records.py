@@ -5,8 +5,8 @@ import os
 import time
 from typing import Any
 
+from aot.base.codec import check_format
 from aot.errors import IntegrityError
-from aot.model.release import check_format
 from aot.store import Store
 
 FORMAT = 1

@@ -7,9 +7,9 @@ header includes the key, so a record that was copied to another key is also dete
 import json
 from typing import Any, NamedTuple
 
+from aot.base.codec import check_format
 from aot.errors import CompatibilityError, IntegrityError
 from aot.model.digests import canonical, digest
-from aot.model.release import check_format
 from aot.store.base import Store
 from aot.store.logs import INFO, log
 

@@ -4,7 +4,8 @@ from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from aot.errors import IntegrityError
-from aot.model.catalog import Catalog
+from aot.formats import artifact
+from aot.formats.catalog import Catalog
 from aot.model.release import Index, Kernel, Library, Platform
 from aot.store import Store, releases
 from aot.store.provenance import Built, read_recipes
@@ -70,6 +71,13 @@ def read_catalog(store: Store, release: str, index: Index) -> Catalog | None:
     if index.recorded is None:
         return None
     return Catalog.decode(releases.read_blob(store, release, "recorded", index.recorded), release)
+
+
+def read_code(store: Store, release: str, catalog: Catalog) -> dict[str, bytes]:
+    """Return the joined files of each recorded kernel, in today's format, by its key."""
+    packs = {name: releases.read_blob(store, release, "recorded", name) for name in catalog.packs}
+    cut = ((one.key, one.cut(packs[one.pack])) for one in catalog.entries)
+    return {key: artifact.join(artifact.split(data)) for key, data in cut}
 
 
 def part_blobs(part: Part) -> Iterator[tuple[str, str]]:

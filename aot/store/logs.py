@@ -8,21 +8,42 @@ loader's start, so the modules that the loader imports call `log` instead of hol
 import os
 import sys
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 
-# The numbers of `logging.DEBUG` and `logging.INFO`.
-DEBUG, INFO = 10, 20
+# The numbers of `logging`'s levels.
+DEBUG, INFO, WARNING, ERROR = 10, 20, 30, 40
+# The drop-in cache's logger, whose name also starts each of its messages.
+JIT = "aot.jit"
 _LEVELS = ("debug", "info", "warning", "error", "critical")
+
+_warned: set[str] = set()
 
 
 def log(name: str, level: int, message: str, *args: object) -> None:
-    """Log `message % args` to the logger `name`, if anything has imported `logging`."""
-    if "logging" in sys.modules:
+    """Log `message % args` to the logger `name`. With no `logging`, none can want a detail."""
+    if level >= WARNING or "logging" in sys.modules:
         import logging
 
         if (logger := logging.getLogger(name)).isEnabledFor(level):
             from aot.store.redaction import redact
 
             logger.log(level, redact(message % args), stacklevel=2)
+
+
+def warn_once(topic: str, message: str) -> None:
+    """Log a warning of the drop-in cache. Later ones on the same topic are only for debugging."""
+    log(JIT, DEBUG if topic in _warned else WARNING, "%s: %s", JIT, message)
+    _warned.add(topic)
+
+
+@contextmanager
+def tolerating(action: str) -> Iterator[None]:
+    """Turn a failure inside the block into a warning. The code after it must do without."""
+    try:
+        yield
+    except Exception as error:
+        warn_once(action, f"cannot {action}: {type(error).__name__}: {error}")
 
 
 def enable(level: str) -> None:

@@ -4,6 +4,7 @@ import json
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
+from aot.base.codec import check_format
 from aot.errors import IntegrityError
 from aot.model import conditions
 from aot.model.check import NO_CHECK, CheckSpec
@@ -11,7 +12,7 @@ from aot.model.digests import canonical, digest_json
 from aot.model.labels import Label, spell
 from aot.model.manifest_summary import ManifestSummary
 from aot.model.recipe import Context, Recipe
-from aot.model.release import Library, check_format
+from aot.model.release import Library
 from aot.model.spec import Signature, Tensor
 from aot.model.variant import Variant
 from aot.store import Store

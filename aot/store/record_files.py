@@ -2,15 +2,13 @@
 
 import fcntl
 import os
-import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from aot.errors import IntegrityError, UsageError
-from aot.model.record import MARK, SUFFIX, Record, merge
+from aot.formats.record import MARK, START, SUFFIX, Record, merge
+from aot.runtime.locks import lock
 from aot.store.atomic import write_file
-
-# A lock on a file belongs to the process, so threads need one of their own.
-_threads = [threading.Lock()]
-os.register_at_fork(after_in_child=lambda: _threads.__setitem__(0, threading.Lock()))
 
 
 def is_record(path: str | os.PathLike[str]) -> bool:
@@ -32,30 +30,54 @@ def read(path: str | os.PathLike[str]) -> Record:
         raise UsageError(f"cannot read the record {path}: {error.strerror}.") from None
 
 
-def add(path: str, record: Record) -> None:
-    """Merge `record` into the file, which is made if need be. Any other file is left as it is."""
+def add(path: str, record: Record) -> Record:
+    """Rewrite the file as one document with `record` in it, and return that.
+
+    The file is made if need be. Any other file is left as it is. Raises `UsageError`.
+    """
+    with _locked(path) as descriptor:
+        return _rewrite(path, descriptor, record)
+
+
+def append(path: str, record: Record) -> None:
+    """Add `record` without reading the file. If that raises `UsageError`, the file says so too."""
+    with _locked(path) as descriptor:
+        start = os.pread(descriptor, len(START) + 1, 0)
+        if start[:-1] != START:
+            _rewrite(path, descriptor, record)
+            return
+        os.pwrite(descriptor, b"1", len(START))
+        with open(descriptor, "ab", closefd=False) as file:
+            file.write(record.encode())
+        os.fdatasync(descriptor)  # A network file system reports a full disk only now.
+        os.pwrite(descriptor, start[-1:], len(START))
+
+
+def _rewrite(path: str, descriptor: int, record: Record) -> Record:
+    with open(descriptor, "rb", closefd=False) as file:
+        old = file.read()
+    merged = merge([Record.decode(old, path) if old else Record(), record])
+    if (new := merged.encode()) != old:
+        write_file(os.path.realpath(path), new, mode=os.stat(path).st_mode & 0o777)
+    return merged
+
+
+@contextmanager
+def _locked(path: str) -> Iterator[int]:
     try:
-        with _threads[0]:
-            while not _try_to_add(os.path.realpath(path), record):
-                pass
+        if os.path.exists(path) and not os.path.isfile(path):
+            raise IntegrityError(path)
+        while True:
+            # A lock on a file belongs to the process, so threads need one of their own.
+            with lock(__name__), open(os.open(path, os.O_RDWR | os.O_CREAT, 0o666), "rb") as file:
+                fcntl.lockf(file, fcntl.LOCK_EX)
+                # Another process may have replaced the file, and with it the lock.
+                if os.path.samestat(os.fstat(file.fileno()), os.stat(path)):
+                    yield file.fileno()
+                    return
     except OSError as error:
         raise UsageError(f"cannot write the record {path}: {error.strerror}.") from None
     except IntegrityError:
         raise UsageError(
             f"{path} exists, and is damaged or is not a record. Remove it, or name another file."
         ) from None
-
-
-def _try_to_add(path: str, record: Record) -> bool:
-    if os.path.exists(path) and not os.path.isfile(path):
-        raise IntegrityError(path)
-    with open(os.open(path, os.O_RDWR | os.O_CREAT, 0o666), "r+b") as file:
-        fcntl.lockf(file, fcntl.LOCK_EX)
-        # The file is replaced whole, so that a killed writer loses nothing. Then so is its lock.
-        if not os.path.samestat(os.fstat(file.fileno()), os.stat(path)):
-            return False
-        old = file.read()
-        new = merge([Record.decode(old, path) if old else Record(), record]).encode()
-        if new != old:
-            write_file(path, new, mode=os.stat(path).st_mode & 0o777)
-        return True

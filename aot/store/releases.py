@@ -19,11 +19,6 @@ def signature_key(release: str) -> str:
     return f"{index_key(release)}.sig"
 
 
-def refuted_key(release: str) -> str:
-    """This file exists once a trace has contradicted one of the release's direct entries."""
-    return f"releases/{release}/refuted"
-
-
 def read_index_bytes(store: Store, release: str) -> bytes:
     key = index_key(release)
     data = store.get(key)

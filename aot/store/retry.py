@@ -1,11 +1,11 @@
 """Retry requests to a remote store, with a deadline that holds even if a request hangs."""
 
 import random
-import threading
 import time
 from collections.abc import Callable
-from typing import Any, NamedTuple, TypeVar
+from typing import NamedTuple, TypeVar
 
+from aot.base.background import Task
 from aot.errors import UnreachableError
 from aot.store.logs import INFO, log
 from aot.store.redaction import redact
@@ -77,25 +77,8 @@ class Retrier:
 
 def _run(request: Callable[[Attempt], T], attempt: Attempt) -> T:
     """Run in a thread that can be abandoned. Socket timeouts miss slow DNS and slow headers."""
-    ended: list[tuple[Any, BaseException | None]] = []
-
-    def work() -> None:
-        try:
-            ended.append((request(attempt), None))
-        except BaseException as error:
-            ended.append((None, error))
-
-    thread = threading.Thread(target=work, daemon=True)
-    try:
-        thread.start()
-    except RuntimeError:  # Python 3.12 starts no thread once it has begun to exit.
-        work()
-    while not ended and (left := attempt.deadline - time.monotonic()) > 0:
-        thread.join(left)
-    if not ended:
-        raise Transient("the reply was too slow")
-    result: T
-    result, error = ended[0]
-    if error:
-        raise error
-    return result
+    task = Task(lambda: request(attempt))
+    while not task.wait(max(0, attempt.deadline - time.monotonic())):
+        if time.monotonic() >= attempt.deadline:
+            raise Transient("the reply was too slow")
+    return task.result()

@@ -20,10 +20,10 @@ from aot.builder.result import BuildResult
 from aot.compiler.forkserver import CompileLimits
 from aot.compiler.toolchain import Toolchain, installed_targets
 from aot.errors import AotError, BuildError, StoreError, UsageError
+from aot.formats.record import Record, merge
 from aot.jobs.cores import usable_cores
 from aot.manifest import Manifest, load
 from aot.model.arch import TARGETS
-from aot.model.record import Record, merge
 from aot.store import Store, open_store, record_files, tags
 from aot.store.build_records import new_build_id
 from aot.workflows.promote import KeyFiles, move_tag, open_signer
@@ -79,6 +79,7 @@ def build(
     verify_timeout: float | None = None,
     keep_rest: bool = False,
     sign: KeyFiles = None,
+    allow_incomplete: bool = False,
 ) -> BuildResult:
     """Compile the variants that the store lacks, publish a release and move a tag to it.
 
@@ -103,6 +104,7 @@ def build(
         keep_rest: Keep the kernels, architectures, platforms and recorded kernels that the tag
             serves and this build lacks. Otherwise the result's `warnings` name them.
         sign: The file of an Ed25519 private key, or several, to sign the release and the tag with.
+        allow_incomplete: Build a record even if it lacks some of its program's compiles.
 
     Raises:
         ManifestError: A manifest is invalid.
@@ -130,6 +132,12 @@ def build(
         raise UsageError("--waive and --verify-timeout go with --verify. Add it, or remove them.")
     records = [path for path in paths if record_files.is_record(path)]
     record, paths = merge(map(record_files.read, records)), [p for p in paths if p not in records]
+    if record.skipped and not allow_incomplete:
+        lacking = "".join(f"\n  {kernel}: {reason}." for kernel, reason in record.skipped[:20])
+        raise BuildError(
+            f"the record is incomplete, so its release would leave these to compile:{lacking}\n"
+            "Remove the record and make it again, or build it with --allow-incomplete."
+        )
     if not paths:
         _check_records_alone(record, bool(arch), verify)
     every = load(paths, (not options.broker and installed_targets()) or TARGETS)

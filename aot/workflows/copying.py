@@ -10,7 +10,6 @@ from aot.measure.results import results_prefix
 from aot.model.arch import HOST, chip_name, find_arch, runnable, split_arch
 from aot.runtime.cache import DiskCache
 from aot.runtime.fetch import PARALLEL, Fetcher
-from aot.runtime.recorded import fetch_recorded
 from aot.store import Store, checksummed, open_store, releases, tags
 from aot.store.atomic import describe
 from aot.store.contents import Contents
@@ -34,7 +33,7 @@ def fetch(url: str, ref: str, cache_dir: str | None, archs: Sequence[str] = ()) 
     indexes = fetcher.indexes(release)
     recorded = [index.recorded for index in indexes if index.recorded]
     if recorded:
-        recorded += [p for one in fetch_recorded(fetcher, release, bool) for p in one.packs]
+        recorded += [p for one in fetcher.catalogs(release, with_packs=True) for p in one.packs]
     kernels = [kernel for index in indexes for kernel in index.kernels.values()]
     libraries = {
         library.digest: library
@@ -68,8 +67,7 @@ def export(store: Store, ref: str, folder: str, signers: KeyFiles = ()) -> dict[
     """
     signer = open_signer(signers)
     release, record = resolve_record(store, ref, signer)
-    contents = Contents(store, release)
-    blobs, has_recorded = contents.blobs(), bool(contents.catalogs)
+    blobs = Contents(store, release).blobs()
     target = _open_target(folder, release)
 
     def copy(blob: tuple[str, str]) -> int:
@@ -81,8 +79,6 @@ def export(store: Store, ref: str, folder: str, signers: KeyFiles = ()) -> dict[
     for entry in store.scan(results_prefix(release)) if store.can_list else ():
         if data := store.get(entry.key):
             target.put(entry.key, data)
-    if refuted := has_recorded and store.get(releases.refuted_key(release)):
-        target.put(releases.refuted_key(release), refuted)
     target.put(releases.index_key(release), releases.read_index_bytes(store, release))
     if signatures := store.get(releases.signature_key(release)):
         target.put(releases.signature_key(release), signatures)

@@ -101,9 +101,10 @@ def _runtime() -> tuple[Status, str]:
 
 
 def _compiler() -> tuple[Status, str]:
-    from aot.compiler.toolchain import find_installation, has_compiler
+    from aot.compiler.toolchain import find_installation
+    from aot.compilers.cute import is_installed
 
-    if not has_compiler():
+    if not is_installed():
         return "absent", "to build here, install cute-aot with its `build` extra."
     toolchain = find_installation().toolchain
     try:

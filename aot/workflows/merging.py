@@ -1,19 +1,18 @@
 """Join a new release with what an older one has beyond it, for `--keep-rest`. Nothing compiles."""
 
 import json
-from dataclasses import replace
 from typing import Any
 
 from aot.builder.publish import ensure
 from aot.builder.recorded import pack_recorded
 from aot.errors import UsageError
+from aot.formats.record import Record, merge
 from aot.measure.results import results_prefix
 from aot.model.digests import canonical, digest
 from aot.model.labels import spell
-from aot.model.record import Record, merge
 from aot.model.release import Index, Kernel, Platform, encode_indexes
 from aot.store import Store, checksummed, claims, releases
-from aot.store.contents import Contents, Part, part_blobs
+from aot.store.contents import Contents, Part, part_blobs, read_code
 from aot.store.provenance import differences
 
 _Blob = tuple[str, str]
@@ -113,20 +112,9 @@ class _Merger:
         for release, contents in self._contents.items():
             if not (catalog := contents.catalogs.get(platform)):
                 continue
-            files = {
-                name: releases.read_blob(self._store, release, "recorded", name)
-                for name in (catalog.record, *catalog.packs)
-            }
-            code |= {e.key: files[e.pack][e.offset : e.offset + e.size] for e in catalog.entries}
-            compiles = Record.decode(
-                files[catalog.record], f"the record of {release[:12]}"
-            ).compiles
-            if self._store.get(releases.refuted_key(release)) is not None:
-                compiles = [
-                    replace(one, traces=[trace | {"refuted": True} for trace in one.traces])
-                    for one in compiles
-                ]
-            records.append(Record(compiles))
+            code |= read_code(self._store, release, catalog)
+            data = releases.read_blob(self._store, release, "recorded", catalog.record)
+            records.append(Record.decode(data, f"the record of {release[:12]}"))
         if not records:
             return None
         record = merge(records)

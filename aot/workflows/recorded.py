@@ -3,11 +3,11 @@
 from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
-from aot.jit import nearest
-from aot.model.catalog import Catalog, CatalogEntry
-from aot.model.digests import digest
-from aot.model.record import Record
+from aot.formats import explain
+from aot.formats.catalog import Catalog, CatalogEntry
+from aot.formats.record import Record, RecordedCompile
 from aot.store import Store, checksummed, releases
+from aot.store.contents import read_code
 
 if TYPE_CHECKING:
     from aot.builder.executor import BuildExecutor
@@ -15,23 +15,17 @@ if TYPE_CHECKING:
 
 def list_record(record: Record) -> dict[str, Any]:
     """Describe a record file."""
-    recorded = [
-        {name: getattr(one, name) for name in ("kernel", "arch", "platform", "key")}
-        | {"direct": any(not trace["refuted"] for trace in one.traces)}
-        for one in record.compiles
-    ]
-    skipped = [{"kernel": kernel, "reason": reason} for kernel, reason in record.skipped]
-    return {"recorded": recorded, "skipped": skipped}
+    recorded = [_listed(one) | {"platform": one.platform} for one in record.compiles]
+    return {"recorded": recorded, "skipped": [note._asdict() for note in record.skipped]}
 
 
 def list_catalog(platform: str, catalog: Catalog) -> Iterator[dict[str, Any]]:
     """Describe each recorded kernel of a release's platform."""
-    traces = (trace for same_key in catalog.traces.values() for trace in same_key)
-    direct = {f"#{trace['ir']}" for trace in traces if not trace["refuted"]}
-    for one in catalog.entries:
-        is_direct = dict(one.inputs)["the traced IR"] in direct
-        place = {"kernel": one.kernel, "arch": one.arch, "platform": platform, "key": one.key}
-        yield {**place, "direct": is_direct, "size": one.size}
+    return (_listed(one) | {"platform": platform, "size": one.size} for one in catalog.entries)
+
+
+def _listed(one: RecordedCompile | CatalogEntry) -> dict[str, Any]:
+    return {"kernel": one.kernel, "compiler": one.compiler, "arch": one.arch, "key": one.key}
 
 
 def compare(old: Mapping[str, Catalog], new: Mapping[str, Catalog]) -> Iterator[dict[str, Any]]:
@@ -42,22 +36,14 @@ def compare(old: Mapping[str, Catalog], new: Mapping[str, Catalog]) -> Iterator[
     )
 
     def change(one: CatalogEntry, what: str, *why: str) -> dict[str, Any]:
-        return {
-            "kernel": one.kernel,
-            "arch": one.arch,
-            "key": one.key,
-            "change": what,
-            "why": [*why],
-        }
+        return {**_listed(one), "change": what, "why": [*why]}
 
     for key, one in {**before, **after}.items():
         if key not in after:
             yield change(one, "removed")
         elif key not in before:
-            same = [dict(was.inputs) for was in before.values() if was.kernel == one.kernel]
-            yield change(
-                one, "added", *[nearest.difference(dict(one.inputs), same)] if same else ()
-            )
+            same = [was.inputs for was in before.values() if was.kernel == one.kernel]
+            yield change(one, "added", *[explain.difference(one.inputs, same)] if same else ())
         elif one.code != before[key].code:
             yield change(one, "changed", "its code differs")
 
@@ -68,11 +54,11 @@ def rebuild(
     """Compile the catalog's record with `pool`, which writes to `scratch`. Yield each problem."""
     data = releases.read_blob(store, release, "recorded", catalog.record)
     compiles = Record.decode(data, f"the record of release {release[:12]}").compiles
-    jobs, held = list(map(pool.lower_job, compiles)), {one.key: one.code for one in catalog.entries}
+    jobs, held = list(map(pool.lower_job, compiles)), read_code(store, release, catalog)
     for index, outcome in sorted(pool.lower(jobs), key=lambda pair: pair[0]):
         one, stored = compiles[index], checksummed.read_cached(scratch, jobs[index].key)
         what = f"{one.kernel} for {one.arch} ({one.key[:12]})"
         if outcome.error:
             yield f"{what} does not compile here:\n{outcome.error}"
-        elif stored is None or digest(stored.payload) != held.get(one.key):
+        elif stored is None or stored.payload != held.get(one.key):
             yield f"{what} compiles to other bytes than the release holds."

@@ -6,8 +6,8 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
-from aot.jit import launcher
-from aot.jit.settings import Settings
+from aot.cache import launcher
+from aot.cache.settings import Settings
 from benchmarks.peers.machine import Machine, Skipped
 from benchmarks.peers.running import Samples, interleave
 

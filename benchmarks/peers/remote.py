@@ -23,7 +23,7 @@ sys.path.append(str(ROOT / "examples"))
 import services
 
 KERNELS, LATENCY_SECONDS = 500, 0.02
-_START_ROUNDS, _S3_ROUNDS, _RECORD_KERNELS = 61, 5, 50
+_START_ROUNDS, _S3_ROUNDS = 61, 5
 _PACKAGE = """\
 from cutlass import cute
 
@@ -62,8 +62,8 @@ def drop_in_s3(machine: Machine) -> Samples:
     (packages / "many_scales.py").write_text(_PACKAGE)
     aot, store = (machine.python, "-m", "aot"), ("--store", f"s3://{services.BUCKET}/many")
 
-    def run(env: dict[str, str], disk: str, *options: object, part: Any = (0, KERNELS)) -> Any:
-        program = machine.python, PROGRAMS / "many_kernels.py", *part
+    def run(env: dict[str, str], disk: str, *options: object) -> Any:
+        program = machine.python, PROGRAMS / "many_kernels.py", KERNELS
         started = time.monotonic()
         printed = machine.run(
             *(*aot, "run", *store, *options, "--", *program),
@@ -71,22 +71,18 @@ def drop_in_s3(machine: Machine) -> Samples:
         )
         found = json.loads(printed)
         times = {"": found["finished_at"] - started, ", to exit": time.monotonic() - started}
-        return found["stats"]["direct_hits"], times
+        return found["stats"]["hits"], times
 
     def served(env: dict[str, str], disk: str | None, *options: object) -> Any:
         hits, times = run(env, disk or empty(), "--on-miss", "error", *options)
         if hits != KERNELS:
-            raise RuntimeError(f"only {hits} of {KERNELS} kernels were direct hits")
+            raise RuntimeError(f"only {hits} of {KERNELS} kernels were hits")
         return times
 
     with _running(machine, services.S3) as s3, _distant(s3.port) as port:
-        filled, records = empty(), []
-        run(s3.env(), filled)
-        # Each compile rewrites its record, so one of them all would take minutes.
-        for first in range(0, KERNELS, _RECORD_KERNELS):
-            records.append(Path(empty(), "part.record"))
-            run(s3.env(), filled, "--record", records[-1], part=(first, first + _RECORD_KERNELS))
-        machine.run(*aot, "build", *records, *store, XDG_CACHE_HOME=filled, **s3.env())
+        filled, record = empty(), Path(empty(), "all.record")
+        run(s3.env(), filled, "--record", record)
+        machine.run(*aot, "build", record, *store, XDG_CACHE_HOME=filled, **s3.env())
         sides = {
             f"{source}, {state} disk": partial(served, s3.env(port=port), disk, *options)
             for source, options in (("cache", ()), ("release", ("--release", "latest")))

@@ -23,9 +23,9 @@ from system_programs import need
 from aot.fleet.broker import Broker, MeasureWorker
 from aot.measure.devices import Device
 from aot.measure.results import Verdict, record_verdicts
-from aot.metrics import compiles
 from aot.metrics.connection import connect
-from aot.metrics.report import KernelCosts, ProcessReport, write
+from aot.metrics.counters import CompileCounts
+from aot.metrics.report import ProcessReport, Request, write
 from aot.store import checksummed, open_store, releases
 
 LABEL = "<img src=x onerror=alert(1)>"
@@ -118,9 +118,10 @@ def work(fleet):
     for cache, launches, misses in [("one", 5, 2), ("one", 7, 0), ("one", 11, 1)]:
         load(fleet, cache, launches, misses).communicate()
     fleet.clients.append(load(fleet, "two", 14, 0))
-    costs = {"Fill": KernelCosts(compiles=1, milliseconds_saved=1, milliseconds_spent=1)}
-    write(connect(fleet.metrics.url), ProcessReport("drop-in", 1, drop_in_kernels=costs))
-    compiles.report(fleet.metrics.url, "0" * 64, "Fill", LOG)
+    costs = {"Fill": CompileCounts(compiles=1, milliseconds_saved=1, milliseconds_spent=1)}
+    late = [Request("0" * 64, "Fill", "", LOG)]
+    drop_in = ProcessReport("drop-in", 1, compilers=costs, drop_in_kernels=costs, requests=late)
+    write(connect(fleet.metrics.url), drop_in)
     fleet.board.when("/builds", lambda answer: answer["states"]["failed"] == 1)
     fleet.board.when("/releases", lambda answer: answer["history"]["total"] == 2)
 

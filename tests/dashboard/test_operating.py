@@ -20,8 +20,8 @@ from itertools import pairwise
 
 import pytest
 import yaml
+from cache.machines import Site
 from dashboards import NARROW, Proxy, comes, goes, out_of_view, plant, rows, serving, shown
-from jit.machines import Site
 from projects import ROOT, Project, damage
 from services import Redis
 
@@ -29,7 +29,8 @@ from aot.builder.result import VariantCompile
 from aot.cli import main
 from aot.metrics.calls import Pattern
 from aot.metrics.connection import connect
-from aot.metrics.report import Activity, DropInCounts, ProcessReport, write
+from aot.metrics.counters import CompileCounts
+from aot.metrics.report import Activity, ProcessReport, write
 from aot.store import open_store, tags
 from aot.workflows.promote import promote, roll_back
 
@@ -337,11 +338,11 @@ def test_the_drop_in_cache_shows_what_a_program_did_until_its_late_compile_is_bu
     program = "from lib.fill import Fill\nprint([launch(Fill(8)) for _ in range(3)])"
     options = {"options": ("--release", "serve"), "store": site.store}
     ran = Site(tmp_path).run(program, **options, AOT_METRICS_URL=site.redis.url)
-    assert (ran.printed, ran.counts) == ("[8.0, 8.0, 8.0]", (0, 2, 1))
+    assert (ran.printed, ran.counts) == ("[8.0, 8.0, 8.0]", (2, 1))
 
     answer, samples = site.board.api("/jit"), site.board.samples()
     (kernel,), (late,) = answer["kernels"]["rows"], answer["late_compiles"]["rows"]
-    names = "direct_hits", "traced_hits", "compiles"
+    names = "traced_hits", "compiles"
     for counts in (kernel, answer["totals"]):
         assert tuple(counts[name] for name in names) == ran.counts
         assert counts["saved_seconds"] == pytest.approx(ran.report["seconds_saved"], abs=0.002)
@@ -352,14 +353,12 @@ def test_the_drop_in_cache_shows_what_a_program_did_until_its_late_compile_is_bu
     opened = f"aot_jit_open_late_compiles lib.fill.Fill {late['reason'][:200]}"
     assert samples[opened] == samples["aot_jit_late_compiles_total"] == 3
 
-    # An older sender names no kernel, and times no compile.
-    older = ProcessReport("older", 1, drop_in=DropInCounts(direct_hits=5, compiles=2))
-    write(connect(site.redis.url), older)
+    other = ProcessReport("other", 1, compilers={"nvcc": CompileCounts(direct_hits=5, compiles=2)})
+    write(connect(site.redis.url), other)
     page.goto(site.url + "/")
     page.get_by_role("link", name="See the late compiles").click()
     assert "70% 7 of 10 requests" in shown(page, "#requests")
     assert "5 direct hits 2 traced hits 3 compiles" in shown(page, "#requests")
-    assert "Leaves out 2 compiles" in shown(page, "#seconds")
     assert page.locator("#requests rect").count() >= 3
     assert late["reason"][1:] in shown(page, "#late li")
     assert re.fullmatch(r"lib.fill.Fill .* 1 2 0", *rows(page, "#kernels"))

@@ -12,10 +12,9 @@ from services import Redis, Service, free_port, program
 from aot.errors import BuildError
 from aot.fleet.broker import Broker
 from aot.fleet.client import find_workers
-from aot.metrics import compiles
 from aot.metrics.connection import MetricsError, connect
 from aot.metrics.reading import MetricsReader
-from aot.metrics.report import check_writable
+from aot.metrics.report import ProcessReport, Request, check_writable, write
 from aot.metrics.script import SCRIPT
 
 OLDEST = "oldest/redis-server"
@@ -170,7 +169,7 @@ def test_a_build_and_its_metrics_work_over_tls_with_the_manuals_acl_users(fleet)
     assert set(re.findall(r"\+(\S+)", RULES["fleet"])) <= used
 
     python(LAUNCH_AND_MISS, fleet.store, AOT_METRICS_URL=urls["reporter"])
-    compiles.report(urls["reporter"], "0" * 64, "kernel")
+    write(connect(urls["reporter"]), ProcessReport("p", 1, requests=[Request("0" * 64, "k", "")]))
     counts = MetricsReader(connect(fleet.redis.url)).totals().counts
     assert (counts.launches, counts.misses) == (1, 1)
     # redis-py tries to tell the server its own version, and goes on if it may not.

@@ -67,11 +67,11 @@ def compare(folder, *program, unstable=(), **env):
 
 @needs("quack")
 @needs("flash_attn")
-def test_a_step_of_quack_and_flash_attention_needs_no_trace(tmp_path):
+def test_a_step_of_quack_and_flash_attention_needs_no_compile(tmp_path):
     step = ROOT / "benchmarks/peers/programs/first_step.py"
     # Attention's dq is summed with atomics, so the JIT's own runs can differ in it.
     first, second = compare(tmp_path, step, unstable={"dq"})
-    assert (first["compiles"], second["direct_hits"]) == (7, 7)
+    assert (first["compiles"], second["hits"]) == (7, 7)
 
 
 @pytest.mark.parametrize("example", EXAMPLES)
@@ -80,7 +80,7 @@ def test_an_example_of_cutlass(tmp_path, example):
         pytest.skip("set AOT_TEST_CUTLASS to a checkout of NVIDIA/cutlass")
     path = Path(checkout, "examples/python/CuTeDSL/cute", example)
     first, second = compare(tmp_path, PROGRAMS, "example", path, *EXAMPLES[example])
-    assert second["direct_hits"] + second["traced_hits"] >= first["compiles"]
+    assert second["hits"] >= first["compiles"]
 
 
 def test_every_way_to_call_and_export_a_hit(tmp_path):
@@ -94,17 +94,17 @@ def test_every_way_to_call_and_export_a_hit(tmp_path):
 )
 def test_each_kernel_is_compiled_once(tmp_path, program, kernels):
     first, second = compare(tmp_path, PROGRAMS, program, TORCHINDUCTOR_COMPILE_THREADS=1)
-    assert first["compiles"] == kernels <= second["direct_hits"]
+    assert first["compiles"] == kernels <= second["hits"]
 
 
 @needs("quack")
 def test_an_autotuner_that_compiles_in_other_processes(tmp_path):
     settings = {"QUACK_CACHE_ENABLED": 1, "QUACK_COMPILE_WORKERS": 2}
     first, second = compare(tmp_path, PROGRAMS, "autotuner", **settings)
-    assert 1 < first["compiles"] <= second["direct_hits"] + second["traced_hits"]
+    assert 1 < first["compiles"] <= second["hits"]
 
 
 @needs("flashinfer")
 def test_flashinfers_norms(tmp_path):
     first, second = compare(tmp_path, PROGRAMS, "flashinfer")
-    assert first["compiles"] == second["direct_hits"] + second["traced_hits"]
+    assert first["compiles"] == second["hits"]

@@ -68,11 +68,11 @@ def test_a_step_needs_no_compile_and_a_new_head_size_is_refused(tmp_path, jit):
         done = on_new_machine(tmp_path / "ci", *AOT, *command, CUDA_VISIBLE_DEVICES="")
         assert done.returncode == 0, done.stderr
     report = check(tmp_path, store, jit)
-    assert report["direct_hits"] > report["traced_hits"]
+    assert report["hits"] == 11
 
 
 def test_a_release_from_another_machine_and_python(tmp_path, jit):
     if not (store := os.environ.get("AOT_TEST_RECORDED_STORE")):
         pytest.skip("set AOT_TEST_RECORDED_STORE to a store with the transformer's release")
     report = check(tmp_path, store, jit)
-    assert report["direct_hits"] + report["traced_hits"] > 0
+    assert report["hits"] > 0

@@ -12,12 +12,12 @@ from aot import UsageError
 from aot.analysis.ranking import rank
 from aot.metrics.calls import Pattern
 from aot.metrics.connection import MetricsError, connect
+from aot.metrics.counters import CompileCounts
 from aot.metrics.reading import MetricsReader
 from aot.metrics.report import (
     Activity,
     Counts,
     Deployment,
-    KernelCosts,
     Latency,
     ProcessReport,
     RedisLimits,
@@ -107,22 +107,29 @@ def test_every_key_expires_and_bounds_lose_no_count(connection):
 
 
 def test_each_kernels_costs_add_up_by_window_and_are_bounded(connection):
+    once = CompileCounts(1, 2, 3, milliseconds_saved=40, milliseconds_spent=500)
+
     def send(sequence, names, hours=0):
-        costs = dict.fromkeys(names, KernelCosts(1, 2, 3, 40, 500))
-        one = ProcessReport("one", sequence, drop_in_kernels=costs)
+        costs = dict.fromkeys(names, once)
+        one = ProcessReport("one", sequence, compilers=costs, drop_in_kernels=costs)
         write(connection, one, at=time.time() - hours * 3600, limits=RedisLimits(drop_in_kernels=2))
 
     send(1, ["a:b"], hours=5)
     for sequence in (2, 2):
         send(sequence, ["a:b", "c"])
-    reader, once, twice = MetricsReader(connection), (1, 2, 3, 40, 500), (2, 4, 6, 80, 1000)
-    assert reader.recent_costs(3600) == dict.fromkeys(["a:b", "c"], KernelCosts(*once))
-    whole = {"a:b": KernelCosts(*twice), "c": KernelCosts(*once)}
+    reader, twice = MetricsReader(connection), CompileCounts.total([once, once])
+    assert reader.recent_costs(3600) == dict.fromkeys(["a:b", "c"], once)
+    whole = {"a:b": twice, "c": once}
     assert reader.recent_costs(86400) == reader.costs() == whole
 
     send(3, ["d"])
     totals = reader.totals()
-    assert (totals.milliseconds_spent, totals.timed_compiles, totals.dropped) == (2000, 12, 1)
+    assert (totals.drop_in.milliseconds_spent, totals.drop_in.compiles, totals.dropped) == (
+        2000,
+        12,
+        1,
+    )
+    assert totals.by_compiler == {**whole, "d": once}
     assert len(reader.costs()) == 2 and "d" in reader.costs()
     assert all(
         connection.redis.ttl(key) > 0 for key in connection.redis.keys(f"{connection.prefix}*")
@@ -143,7 +150,7 @@ OLD_SENDER = """
 """
 
 
-@pytest.mark.parametrize(("commit", "has_drop_in"), [("6901df2", False), ("eca9a79", True)])
+@pytest.mark.parametrize(("commit", "has_drop_in"), [("6901df2", False), ("dcf1fa8", True)])
 def test_what_an_earlier_sender_wrote_reads_whole(connection, url, tmp_path, commit, has_drop_in):
     done = run(["git", "archive", "--output", tmp_path / "code.tar", commit, "aot"], cwd=ROOT)
     assert done.returncode == 0, f"this test needs a clone with its history: {done.stderr}"
@@ -152,7 +159,7 @@ def test_what_an_earlier_sender_wrote_reads_whole(connection, url, tmp_path, com
     write(connection, report())
     reader = MetricsReader(connection)
     totals = reader.totals()
-    assert (totals.counts, totals.timed_compiles) == (Counts(20, 4, 2, 2), 0)
+    assert totals.counts == Counts(20, 4, 2, 2)
     assert [(one.deployment, one.processes) for one in reader.running()] == [(PROD, 2)]
     late = [(one.kernel, one.reason, one.release) for one in reader.compiles("late", 60)]
     assert late == [("Fill", "a reason", None)] * has_drop_in

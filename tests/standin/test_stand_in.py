@@ -10,9 +10,9 @@ from peer_env import peer_python
 from projects import Project, run
 
 import aot
+from aot.cache.settings import Settings
 from aot.compiler import standin
-from aot.jit.settings import Settings
-from aot.model.record import decompress
+from aot.formats.record import unpack_unit
 from aot.store import record_files
 
 HERE = Path(__file__).parent
@@ -106,14 +106,14 @@ def test_compiles_are_recorded_for_the_named_gpu_and_listed(blackwell):
     compiles = {one.kernel.rpartition(".")[2]: one for one in record.compiles}
     assert [one.arch for one in record.compiles] == ["sm_100a"] * 3
     assert set(compiles) == {"Fill", "plain", "_host_function"}
-    assert b"10227074 : i32" in decompress(compiles["Fill"].module.ir)
+    assert b"10227074 : i32" in unpack_unit(compiles["Fill"].unit)["ir"]
     assert [kernel for kernel, _ in record.skipped] == ["library.Fill"]
     for text in ("recorded 3 compiles for sm_100a", "1 library.plain", "This is best effort."):
         assert text in done.stderr
 
 
 def test_a_value_that_depends_on_the_model_is_reported(blackwell):
-    expected = "Note: assumed multiprocessors=148, as on the b200, for sized (library.py:"
+    expected = "aot.jit: assumed multiprocessors=148, as on the b200, for sized (library.py:"
     assert expected in blackwell[0].stderr
 
 
@@ -126,7 +126,7 @@ def test_a_query_with_no_answer_is_an_error_that_names_the_frame_and_the_fix(bla
 
 
 def test_a_refusal_that_the_library_catches_is_still_reported(blackwell):
-    expected = "Note: the stand-in for sm_100a has no answer for CU_DEVICE_ATTRIBUTE_CLOCK_RATE"
+    expected = "aot.jit: the stand-in for sm_100a has no answer for CU_DEVICE_ATTRIBUTE_CLOCK_RATE"
     assert expected in blackwell[0].stderr
 
 

@@ -6,9 +6,9 @@ import pytest
 from projects import MANIFEST, Project
 
 import aot
+from aot.formats.record import Record
 from aot.measure.results import FAILED, VERIFIED, Verdict, record_verdicts, states
 from aot.model.digests import digest
-from aot.model.record import Record
 from aot.model.release import encode_indexes
 from aot.store import open_store, record_files, releases, tags
 from aot.workflows.audit import audit

@@ -22,6 +22,9 @@ from aot.compiler.driver.dsl.options import relative_locations
 from aot.compiler.driver.export import compile_recipe
 from aot.compiler.driver.input_guard import InputGuard
 from aot.compiler.driver.probes import STAGED, distribution_name
+from aot.compilers.interface import compiler_named
+from aot.formats import artifact
+from aot.formats.record import unpack_unit
 from aot.jobs.staging import is_failed_write
 from aot.model.recipe import Recipe
 
@@ -37,7 +40,7 @@ def run(folder: Path, guard: InputGuard, server: int) -> NoReturn:
     status = 1
     try:
         _isolate(folder, server)
-        work = _lower if (folder / "module.json").exists() else _compile
+        work = _lower if (folder / "unit.json").exists() else _compile
         result = work(folder, guard) | {"probes": guard.report()}
         (folder / "result.json").write_text(json.dumps(result))
         status = 0
@@ -79,10 +82,10 @@ def _isolate(folder: Path, server: int) -> None:
 
 def _lower(folder: Path, guard: InputGuard) -> dict[str, Any]:
     try:
-        # This needs more of the DSL's private names than a manifest's build does.
-        from aot.compiler.driver.dsl.lowering import compile_in
-
-        compile_in(folder)
+        name, unit = json.loads((folder / "unit.json").read_bytes())
+        os.chdir(folder)
+        files = compiler_named(name).build(unpack_unit(unit))
+        (folder / "lowered").write_bytes(artifact.join(files))
     except Exception as error:
         if is_failed_write(error):
             raise

@@ -1,5 +1,6 @@
 """Make a recorded compile the entry of a manifest's kernel."""
 
+import json
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -8,9 +9,10 @@ from aot.compiler.driver import dsl
 from aot.compiler.driver.binding import Refusal
 from aot.compiler.driver.dsl import splice
 from aot.compiler.driver.fakes import traced_values
+from aot.compilers.cute.unit import write_linked
 from aot.errors import AotError
+from aot.formats.record import Record, unpack_unit
 from aot.model.ir_types import Dynamic, IrType, entry_types, parse_type
-from aot.model.record import Record, decompress
 from aot.model.spec import ANY
 from aot.model.variant import Variant
 
@@ -32,13 +34,14 @@ class RecordedEntry:
                 "`aot init --from` writes a file and a manifest for each."
             )
         (one,) = compiles
-        version = {pair[0]: pair[1] for pair in one.inputs}.get("the DSL's version", dsl.VERSION)
+        version = one.inputs.get("version", dsl.VERSION)
         if (one.arch, version) != (variant.arch, dsl.VERSION):
             raise Refusal(
                 f"{self._file} was traced for {one.arch} by DSL {version}, and this variant is for "
                 f"{variant.arch} with DSL {dsl.VERSION}. {_AGAIN}"
             )
-        self._ir, self._symbol = decompress(one.module.ir), one.module.symbol
+        unit = unpack_unit(one.unit)
+        self._ir, self._symbol = unit["ir"], json.loads(unit["compile.json"])["symbol"]
         self._types = entry_types(self._ir.decode(), self._symbol)
         self._signature, declared = variant.signature, variant.signature.declared
         taken = [kind for kind in self._types if kind.kind != "stream"]
@@ -57,12 +60,7 @@ class RecordedEntry:
             rules = () if tensor.order else tensor.stride_rules
             if tensor.name in self.narrow and any(rule == ANY for rule, _ in rules):
                 raise Refusal(f"args.{tensor.name} has strides of 32 bits. Give each a name.")
-        pipeline = one.module.pipeline
-        for place, (suffix, content) in enumerate(one.module.linked):
-            name = f"linked-{place}{Path('file' + suffix).suffix}"
-            Path(name).write_bytes(decompress(content))
-            pipeline = pipeline.replace(f"<file {place}>", name)
-        splice.use_pipeline(pipeline)
+        splice.use_pipeline(write_linked(unit))
 
     def __call__(self, *traced: Any) -> None:
         *given, stream = traced

@@ -1,8 +1,7 @@
 """Stand in for a GPU, so that a program asks for its compiles on a machine that has none.
 
 The stand-in patches torch, the CUDA bindings and tvm-ffi when the program imports them, and imports
-none of them itself. It leaves the DSL as it is, because a direct key covers patches to the DSL.
-Whoever installs it must also intercept compiles and launches.
+none of them itself. Whoever installs it must also intercept compiles and launches.
 """
 
 import functools
@@ -13,8 +12,10 @@ from aot.compiler.library_caches import OTHER_CACHES_OFF
 from aot.compiler.standin import bindings, dlpack, torch_cuda, torch_tensors
 from aot.compiler.standin.device import Device, UnansweredQuery
 from aot.compiler.standin.gpus import Gpu, parse_gpu
+from aot.errors import UsageError
+from aot.store.logs import warn_once
 
-__all__ = ["Device", "Gpu", "UnansweredQuery", "install", "installed", "notes", "parse_gpu"]
+__all__ = ["Device", "Gpu", "UnansweredQuery", "install", "notes", "parse_gpu", "start"]
 
 _device: Device | None = None
 
@@ -33,8 +34,15 @@ def install(device: Device) -> None:
     after_import("tvm_ffi", dlpack.patch_tvm_ffi)
 
 
-def installed() -> Gpu | None:
-    return _device.gpu if _device else None
+def start(arch: str) -> None:
+    """Stand in for the GPU of `--arch`, and log what is assumed of it."""
+    gpu = parse_gpu(arch, "AOT_JIT_ARCH")
+    if not _device:
+        install(Device(gpu, "--arch ", lambda note: warn_once(note, note)))
+    elif _device.gpu != gpu:
+        raise UsageError(
+            f"this process already stands in for {_device.gpu.text}. Start another for {gpu.text}."
+        )
 
 
 def notes() -> list[str]:

@@ -7,6 +7,7 @@ from typing import Any
 
 from aot.dashboard.backends import View
 from aot.dashboard.query import Query
+from aot.metrics.counters import CompileCounts
 from aot.metrics.reading import MetricTotals
 
 _PAGE = 20
@@ -23,28 +24,17 @@ class Requests:
     bypasses: int
     mismatches: int
     saved_seconds: float
-    spent_seconds: float | None  # None if there were compiles, and none of them was timed
-    untimed_compiles: int  # those that `spent_seconds` leaves out
+    spent_seconds: float
 
     @classmethod
     def of(cls, start: float, sums: Sequence[MetricTotals]) -> "Requests":
-        counts = {name: sum(vars(one.drop_in)[name] for one in sums) for name in _COUNTS}
-        timed = sum(one.timed_compiles for one in sums)
-        spent = sum(one.milliseconds_spent for one in sums) / 1000
-        return cls(
-            start,
-            **counts,
-            saved_seconds=sum(one.drop_in.milliseconds_saved for one in sums) / 1000,
-            spent_seconds=spent if timed or not counts["compiles"] else None,
-            untimed_compiles=max(0, counts["compiles"] - timed),
-        )
+        one = CompileCounts.total(part.drop_in for part in sums)
+        counts = one.direct_hits, one.traced_hits, one.compiles, one.bypasses, one.mismatches
+        return cls(start, *counts, one.milliseconds_saved / 1000, one.milliseconds_spent / 1000)
 
     @property
     def total(self) -> int:
         return self.direct_hits + self.traced_hits + self.compiles
-
-
-_COUNTS = "direct_hits", "traced_hits", "compiles", "bypasses", "mismatches"
 
 
 @dataclass(frozen=True)

@@ -17,7 +17,6 @@ from aot.model.labels import spell_point
 from aot.model.release import find_index
 from aot.store import Store, tags
 from aot.store.contents import Contents
-from aot.store.releases import refuted_key
 from aot.workflows.recorded import list_catalog
 
 _PAGE = 25
@@ -158,7 +157,7 @@ def release(view: View, query: Query, name: str) -> dict[str, Any]:
         ),
         "variants": query.paged([row for row in rows if _wanted(row, query)], _PAGE),
         "recorded": query.paged(
-            _recorded(store, digest, found.contents, index.platform.name),
+            _recorded(found.contents, index.platform.name),
             _PAGE,
             query.recorded_page,
         ),
@@ -166,12 +165,9 @@ def release(view: View, query: Query, name: str) -> dict[str, Any]:
     }
 
 
-def _recorded(store: Store, release: str, contents: Contents, platform: str) -> list[Any]:
-    if (catalog := contents.catalogs.get(platform)) is None:
-        return []
-    # Once a trace has contradicted one direct entry, processes use none of the release's.
-    traced = {"direct": False} if store.get(refuted_key(release)) is not None else {}
-    return [one | traced for one in list_catalog(platform, catalog)]
+def _recorded(contents: Contents, platform: str) -> list[Any]:
+    catalog = contents.catalogs.get(platform)
+    return list(list_catalog(platform, catalog)) if catalog else []
 
 
 def _wanted(row: Row, query: Query) -> bool:

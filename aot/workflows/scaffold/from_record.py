@@ -5,13 +5,12 @@ import math
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from typing import Any
 
 from aot.compiler.driver.versions import PROBE_MODULE
+from aot.formats.record import SUFFIX, Record, RecordedCompile, unpack_unit
 from aot.model.dtypes import DTYPES
 from aot.model.ir_types import Dynamic, IrType, entry_types
-from aot.model.record import SUFFIX, Record, RecordedCompile, decompress
 
 # The classes of the DSL's TVM-FFI signature that stand for each kind of parameter.
 _KINDS = {
@@ -32,7 +31,9 @@ def manifests_of(record: Record) -> tuple[dict[str, bytes], list[str]]:
     files, left_out = {}, [f"{kernel}: {reason}" for kernel, reason in record.skipped]
     families = defaultdict(list)
     for one in record.compiles:
-        if not one.kernel.startswith(PROBE_MODULE):
+        if one.compiler != "cute":
+            left_out.append(f"{one.kernel}: manifests are for the CuTe DSL, not {one.compiler}")
+        elif not one.kernel.startswith(PROBE_MODULE):
             # Names that differ only in case would be one file on some systems.
             families[_identifier(one.kernel.rpartition(".")[2])[:40].lower()].append(one)
     for family in families.values():
@@ -49,9 +50,8 @@ def manifests_of(record: Record) -> tuple[dict[str, bytes], list[str]]:
             except ValueError as error:
                 left_out.append(f"{one.kernel}: {error}")
                 continue
-            kept = [pair for pair in one.inputs if not pair[0].startswith("the DSL's module")]
             files[f"{name}.yaml"] = text.encode()
-            files[name + SUFFIX] = Record([replace(one, inputs=kept, traces=[])]).encode()
+            files[name + SUFFIX] = Record([one], compilers=[one.compiler]).encode()
     return files, left_out
 
 
@@ -62,20 +62,21 @@ def _identifier(text: str) -> str:
 
 def _differences(one: RecordedCompile, family: Sequence[RecordedCompile]) -> list[str]:
     """The settings that tell a compile from the others of its kernel, where they can be read."""
-    others = [{pair[0]: pair[1] for pair in other.inputs} for other in family]
     return [
         f"{name.partition(' ')[2]} = {value}"
-        for name, value in one.inputs
+        for name, value in one.inputs.items()
         if name.startswith(_SETTINGS) and "#" not in value
-        if any(other.get(name) != value for other in others)
+        if any(other.inputs.get(name) != value for other in family)
     ][:_SHOWN]
 
 
 def _manifest(name: str, one: RecordedCompile, differences: list[str]) -> str:
-    types = entry_types(decompress(one.module.ir).decode(), one.module.symbol)
+    unit = unpack_unit(one.unit)
+    given = json.loads(unit["compile.json"])
+    types = entry_types(unit["ir"].decode(), given["symbol"])
     described: list[Described] = [{} for _ in types]
-    if one.module.signature is not None:
-        described = list(_flattened(_decoded(one.module.signature[0], [])))
+    if given["signature"] is not None:
+        described = list(_flattened(_decoded(given["signature"][0], [])))
         if [_KINDS.get(item["class"]) for item in described] != [kind.kind for kind in types]:
             raise ValueError("it takes a shape or a structure that a manifest cannot describe")
     if not any(kind.kind in ("tensor", "pointer") for kind in types):

@@ -1,4 +1,4 @@
-"""Compile and launch many small host kernels of an installed package: many_kernels.py FROM TO
+"""Compile and launch many small host kernels of an installed package: many_kernels.py COUNT
 
 It prints the monotonic clock after the last launch, and the drop-in cache's counts.
 """
@@ -14,7 +14,7 @@ from many_scales import Scale
 import aot.jit
 
 x = np.ones(4, np.float32)
-for factor in range(*map(int, sys.argv[1:])):
+for factor in range(int(sys.argv[1])):
     y = np.zeros(4, np.float32)
     tensors = map(cute.runtime.from_dlpack, (x, y))
     cute.compile(Scale(factor), *tensors, options="--enable-tvm-ffi")(x, y)

@@ -140,6 +140,11 @@ def traced_ir() -> str:
     return str(text)
 
 
+def set_baseline_cpu(function: Any) -> None:
+    function.attributes["target_cpu"] = ir.StringAttr.get(BASELINE_CPU)
+    function.attributes["target_features"] = ir.Attribute.parse("#llvm.target_features<[]>")
+
+
 def compile_object(
     compile_function: Callable[..., Any], function: Any, args: list[Any], symbol: str
 ) -> tuple[bytes, bool]:
@@ -154,14 +159,12 @@ def compile_object(
     module, entry = compiled.ir_module, f"__tvm_ffi_{compiled.function_name}"
     with module.context:
         hidden = ir.Attribute.parse("#llvm.linkage<internal>")
-        features = ir.Attribute.parse("#llvm.target_features<[]>")
         for view in module.body.operations:
             defined = view.operation
             if defined.name != "llvm.func" or not len(defined.regions[0].blocks):
                 continue
             attributes = defined.attributes
-            attributes["target_cpu"] = ir.StringAttr.get(BASELINE_CPU)
-            attributes["target_features"] = features
+            set_baseline_cpu(defined)
             if attributes["sym_name"].value == entry:
                 attributes["sym_name"] = ir.StringAttr.get(f"__tvm_ffi_{symbol}")
             else:

@@ -1,0 +1,107 @@
+"""Find a compile in the release, on the disk or in the store, or else run the compiler."""
+
+import random
+import time
+from typing import NamedTuple
+
+from aot.cache.entries import Entries
+from aot.cache.release import ServedRelease
+from aot.cache.settings import Settings
+from aot.cache.toolchains import Miss, Toolchains
+from aot.compilers.interface import Compiler, Pending
+from aot.formats.artifact import Artifact
+from aot.metrics.counters import CompileCounts
+from aot.store.logs import ERROR, JIT, log, tolerating
+
+# The program's own random numbers must not depend on the cache.
+_RANDOM = random.SystemRandom()
+
+
+class Outcome(NamedTuple):
+    counts: CompileCounts
+    miss: Miss | None = None  # why the first source did not serve it
+    is_released: bool = False  # The release served it.
+    is_late: bool = False  # The release lacks it.
+
+
+class Lookup:
+    def __init__(self, settings: Settings) -> None:
+        self._settings, self.toolchains = settings, Toolchains()
+        self.release = ServedRelease(settings, self.toolchains) if settings.release else None
+        self._entries = Entries(settings, self.toolchains)
+
+    def add(self, compiler: Compiler) -> None:
+        if self._settings.release or self._settings.record:
+            self.toolchains.add(compiler, portable=True)
+        if self._settings.record or not self._settings.release:
+            self.toolchains.add(compiler, portable=False)
+
+    def is_gated(self, compiler: str) -> bool:
+        """Return whether this compiler may not run."""
+        is_covered = not self.release or self.release.covers(compiler)
+        return self._settings.on_miss == "error" and is_covered
+
+    def key(self, pending: Pending) -> str:
+        """Return the key that is looked up first. Raises `AotError` if the toolchain has none."""
+        return self.toolchains.key(pending, portable=bool(self.release))
+
+    def run(self, pending: Pending) -> Outcome:
+        outcome = self._look_up(pending)
+        if pending.is_internal:
+            return Outcome(CompileCounts(probe_compiles=outcome.counts.compiles))
+        return outcome
+
+    def _look_up(self, pending: Pending) -> Outcome:
+        is_gated = self.is_gated(pending.compiler) and not pending.is_internal
+        unreleased = None
+        if self.release and self.release.covers(pending.compiler):
+            found = self.release.find(pending)
+            if counts := self._use(pending, found):
+                return Outcome(counts, is_released=True)
+            unreleased = found if isinstance(found, Miss) else Miss("its code did not load", True)
+        is_late = bool(unreleased and not unreleased.is_unanswered)
+        if unreleased and is_gated:  # The cache may not hide what a new node lacks.
+            return Outcome(CompileCounts(refusals=1), unreleased, is_late=is_late)
+        if self._settings.arch:
+            return Outcome(CompileCounts())
+        found = self._entries.find(pending)
+        if counts := self._use(pending, found):
+            return Outcome(counts, unreleased, is_late=is_late)
+        with self._entries.compiling(pending):
+            # Another process may have compiled it while this one waited.
+            if counts := self._use(pending, self._entries.find(pending, is_local=True)):
+                return Outcome(counts, unreleased, is_late=is_late)
+            miss = unreleased or self._entries.explain(pending, found)
+            if is_gated:
+                return Outcome(CompileCounts(refusals=1), miss)
+            made, spent = self._compile(pending)
+            if made:
+                self._entries.save(pending, made)
+        counts = CompileCounts(compiles=1, unanswered=+miss.is_unanswered, milliseconds_spent=spent)
+        return Outcome(counts, miss, is_late=is_late)
+
+    def _use(self, pending: Pending, found: Artifact | Miss) -> CompileCounts | None:
+        """Load what was found, and return the counts of the hit."""
+        if isinstance(found, Miss):
+            return None
+        if self._settings.verify and _RANDOM.random() < self._settings.verify:
+            return self._verify(pending, found)
+        with tolerating("load a cache entry"):
+            pending.load(found.files)
+            return CompileCounts(traced_hits=1, milliseconds_saved=round(found.seconds * 1000))
+        return None
+
+    def _verify(self, pending: Pending, found: Artifact) -> CompileCounts:
+        made, spent = self._compile(pending)
+        if is_wrong := bool(made and pending.contradicts(found.files, made.files)):
+            message = "%s: the stored code of %s differs from a new compile, which is used instead."
+            log(JIT, ERROR, message, JIT, pending.kernel)
+        if made and is_wrong:
+            self._entries.save(pending, made)
+        return CompileCounts(traced_hits=1, mismatches=int(is_wrong), milliseconds_spent=spent)
+
+    def _compile(self, pending: Pending) -> tuple[Artifact | None, int]:
+        started = time.perf_counter()
+        files = pending.compile()
+        milliseconds = round((time.perf_counter() - started) * 1000)
+        return Artifact(files, milliseconds / 1000) if files else None, milliseconds

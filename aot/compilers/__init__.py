@@ -1,0 +1,10 @@
+"""The compilers that the drop-in cache covers. Each is a package with the `Compiler` interface.
+
+Every Python under `aot run` imports this, so it imports nothing.
+"""
+
+# For each compiler, the module whose import starts the cache, and a part of the name of a library
+# that it loads, by which `aot run` notices a process that has the compiler and lacks the cache.
+COMPILERS = {
+    "cute": ("cutlass", "/_cutlass_ir."),
+}

@@ -1,0 +1,1 @@
+"""The stored formats and their keys. `upgrade` opens what earlier versions wrote."""

@@ -1,0 +1,57 @@
+"""Name the inputs that tell a compile from the most similar of others.
+
+Inputs are the fields of its key, whose names are identifiers, and what its compiler could say of
+the call, whose names are phrases such as `argument x`.
+"""
+
+from collections.abc import Mapping, Sequence
+
+_LABELS = {
+    "ir": "the traced IR",
+    "signature": "the TVM-FFI signature",
+    "dsl": "the toolchain's DSL",
+    "tvm_ffi": "the toolchain's tvm-ffi",
+    "version": "the compiler's version",
+}
+# These follow from the other inputs, so they are named only if nothing else differs.
+_DERIVED = ("ir", "pipeline", "signature")
+_MOST_NAMED = 4
+
+
+def difference(this: Mapping[str, str], candidates: Sequence[Mapping[str, str]]) -> str:
+    """Return what tells `this` from the most similar of `candidates`, which has at least one."""
+    nearest = min(candidates, key=lambda one: len(differences(one, this)))
+    names = differences(nearest, this)
+    names = [name for name in names if name not in _DERIVED] or names
+    # Those that show their values come first.
+    named = sorted((_phrase(name, nearest, this) for name in names), key=_is_vague)
+    if len(named) > _MOST_NAMED:
+        named[_MOST_NAMED:] = [f"and {len(named) - _MOST_NAMED} more"]
+    return "; ".join(named) or "its key differs"
+
+
+def differences(old: Mapping[str, str], new: Mapping[str, str]) -> list[str]:
+    """Return the names of the inputs that differ. A phrase counts only if both have it."""
+    return [
+        name
+        for name in sorted({*new, *old})
+        if old.get(name) != new.get(name) and (" " not in name or (name in old and name in new))
+    ]
+
+
+def label(name: str) -> str:
+    if " " in name:
+        return name
+    kind, _, which = name.partition(".")
+    return f"{kind} file {which}" if which else _LABELS.get(name, f"the {name}")
+
+
+def _phrase(name: str, old: Mapping[str, str], new: Mapping[str, str]) -> str:
+    was, now = old.get(name, "absent"), new.get(name, "absent")
+    if "#" in was + now or name in _DERIVED:
+        return f"{label(name)} differs"
+    return f"{label(name)} is {now}, and was {was}"
+
+
+def _is_vague(phrase: str) -> bool:
+    return phrase.endswith(" differs")

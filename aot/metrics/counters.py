@@ -1,0 +1,32 @@
+"""The one table of the drop-in cache's counters, for reports, Redis and the dashboard."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+
+class CompileCounts(NamedTuple):
+    direct_hits: int = 0  # hits whose front end was provably not needed
+    traced_hits: int = 0  # all other hits
+    compiles: int = 0
+    unanswered: int = 0  # of the compiles, those for which a store or the disk could not be read
+    refusals: int = 0  # compiles that `--on-miss error` forbade
+    bypasses: int = 0  # compiles that cannot be cached
+    probe_compiles: int = 0  # those that a compiler makes for itself
+    mismatches: int = 0  # hits that `--verify` found to differ
+    milliseconds_saved: int = 0
+    milliseconds_spent: int = 0
+
+    @classmethod
+    def total(cls, counts: Iterable["CompileCounts"]) -> "CompileCounts":
+        return cls(*map(sum, zip(*counts, strict=True)))
+
+    @property
+    def hits(self) -> int:
+        return self.direct_hits + self.traced_hits
+
+    def shown(self) -> dict[str, float]:
+        """Return the counts as users see them, with seconds."""
+        counts = self._asdict()
+        for what in ("saved", "spent"):
+            counts[f"seconds_{what}"] = counts.pop(f"milliseconds_{what}") / 1000
+        return {"hits": self.hits, **counts}

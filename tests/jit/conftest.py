@@ -1,7 +1,0 @@
-import pytest
-from jit.machines import Site
-
-
-@pytest.fixture
-def site(tmp_path):
-    return Site(tmp_path)
