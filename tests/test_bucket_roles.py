@@ -32,7 +32,8 @@ def test_each_role_can_do_its_job_and_not_anothers(project, tmp_path, monkeypatc
     try:
         s3.start()
         s3.client().put_bucket_policy(Bucket="kernels", Policy=json.dumps(policy))
-        become("admin").put(unused, b"{}")
+        for planted in (unused, releases.blob_key("1" * 64, "libraries", "2" * 64)):
+            become("admin").put(planted, b"{}")
         project.edit("shift.yaml", ", float64]", "]")
         release = project.build(store=STORE).release
 

@@ -19,6 +19,9 @@ from aot.store.logs import DEBUG, INFO, log
 # A suspended process keeps its download lock. After this long, others download without it.
 _WAIT_SECONDS = 60
 _ABANDONED_SECONDS = 86400
+# Other programs may use the folder too, so only files with these names are counted and deleted.
+_ENTRY_NAME = r"[0-9a-f]{64}\.(so|json|jit)"
+_TEMPORARY_NAME = r"\.([0-9a-f]{16}\.part|[0-9a-f]{64}(\.[a-z]+)?\.lock)"
 
 
 class DiskCache:
@@ -175,9 +178,9 @@ class DiskCache:
         for entry in os.scandir(folder):
             with contextlib.suppress(OSError):
                 status = entry.stat()
-                if entry.name.startswith(".") and status.st_mtime < abandoned:
+                if status.st_mtime < abandoned and re.fullmatch(_TEMPORARY_NAME, entry.name):
                     os.unlink(entry.path)
-                elif entry.name.endswith((".so", ".json", ".jit")):
+                elif re.fullmatch(_ENTRY_NAME, entry.name):
                     files.append((status.st_mtime_ns, status.st_size, entry.path))
         excess = size + sum(taken for _, taken, _ in files) - self._limit
         for _, taken, path in sorted(files):

@@ -1,5 +1,6 @@
 """Delete old cache entries, records and releases. It is safe while builds and loaders run."""
 
+import re
 import time
 from collections import defaultdict
 from contextlib import suppress
@@ -13,6 +14,18 @@ from aot.store.build_records import read_record
 _DAY = 86400
 # However low the limits are set, a build that is publishing keeps its release this long.
 _LEAST_CLAIM_SECONDS = 600
+# A store may share its folder or bucket with other programs, so only these names are deleted.
+_DIGEST = "[0-9a-f]{64}"
+_CACHE_NAMES = {
+    "cache/objects/": f"{_DIGEST}/{_DIGEST}",
+    "cache/jit/": f"[0-9]+/[a-z][a-z0-9_-]*/{_DIGEST}",
+    **{f"cache/{kind}/": _DIGEST for kind in ("sources", "libraries", "lowered", "results")},
+}
+_RECORD_NAME = r"[0-9]{8}T[0-9]{6}Z-[0-9a-f]{12}\.json"
+_RELEASE_NAME = (
+    rf"{_DIGEST}/(index\.json(\.sig)?|refuted|libraries/{_DIGEST}\.so"
+    f"|(signatures|recipes|sources|recorded)/{_DIGEST}|results/{_DIGEST}/(verify|tune)/[0-9a-f/]+)"
+)
 
 
 @dataclass(frozen=True)
@@ -52,8 +65,10 @@ def collect(store: Store, policy: Policy, *, apply: bool = False) -> Collected:
             return bool(record and record["started"] < now - policy.record_days * _DAY)
         return False
 
-    cache = [e for e in store.scan("cache/") if e.modified < now - policy.cache_days * _DAY]
-    old = [e for e in store.scan("builds/") if e.modified < now - max(policy.record_days, 1) * _DAY]
+    cache = [e for prefix, name in _CACHE_NAMES.items() for e in _own(store, prefix, name)]
+    cache = [e for e in cache if e.modified < now - policy.cache_days * _DAY]
+    builds = _own(store, "builds/", _RECORD_NAME)
+    old = [e for e in builds if e.modified < now - max(policy.record_days, 1) * _DAY]
     records = [entry for entry, gone in zip(old, store.each(expired, old), strict=True) if gone]
     if apply:
         store.each(lambda entry: store.delete(entry.key), cache + records)
@@ -67,13 +82,17 @@ def collect(store: Store, policy: Policy, *, apply: bool = False) -> Collected:
     return result
 
 
+def _own(store: Store, prefix: str, name: str) -> list[Entry]:
+    return [entry for entry in store.scan(prefix) if re.fullmatch(prefix + name, entry.key)]
+
+
 def _cutoff(policy: Policy, now: float) -> float:
     return now - max(policy.release_days * _DAY, _LEAST_CLAIM_SECONDS)
 
 
 def _unused_releases(store: Store, policy: Policy, now: float) -> dict[str, list[Entry]]:
     files: dict[str, list[Entry]] = defaultdict(list)
-    for entry in store.scan("releases/"):
+    for entry in _own(store, "releases/", _RELEASE_NAME):
         files[entry.key.split("/")[1]].append(entry)
     cutoff, kept = _cutoff(policy, now), set()
     for name in tags.names(store):
@@ -90,6 +109,8 @@ def _unused_releases(store: Store, policy: Policy, now: float) -> dict[str, list
         release: entries
         for release, entries in sorted(files.items())
         if release not in kept
+        # Any program may write an index.json. Ours is written last and deleted first.
+        and any("/index.json" not in entry.key for entry in entries)
         and max(entry.modified for entry in entries) < cutoff
         and claims.claimed_at(store, release) < cutoff
     }

@@ -56,7 +56,7 @@ def export_image(store: Store, ref: str, folder: str, signers: KeyFiles = ()) ->
         files |= {"oci-layout": canonical({"imageLayoutVersion": "1.0.0"})}
         files |= {"index.json": canonical(top)}
         layer_name = f"blobs/sha256/{layer_digest}"
-        _check_free(Path(folder), {*files, layer_name})
+        _check_free(Path(folder), layer_name, set(files))
         os.renames(layer, Path(folder, layer_name))
         for key, data in files.items():
             write_file(os.path.join(folder, key), data)
@@ -96,8 +96,10 @@ def _write_layer(path: Path, release: Staged) -> str:
     return checksum.hexdigest()
 
 
-def _check_free(folder: Path, names: set[str]) -> None:
+def _check_free(folder: Path, layer: str, names: set[str]) -> None:
     tops = (top for top in folder.iterdir() if not top.name.startswith((".", "lost+found")))
     held = (path for top in tops for path in (top, *top.rglob("[!.]*")) if not path.is_dir())
-    if any(str(path.relative_to(folder)) not in names for path in held):
+    # The layer is written first, so without it even an index.json is another program's.
+    own = {layer, *names} if (folder / layer).exists() else set()
+    if any(str(path.relative_to(folder)) not in own for path in held):
         raise UsageError(f"{folder} contains other files. Name a new or empty folder.")

@@ -11,8 +11,11 @@ from projects import counts, damage
 
 import aot
 from aot.builder import make
-from aot.store import checksummed, claims, open_store
+from aot.measure.results import VERIFIED, Verdict, record_verdicts
+from aot.runtime.cache import DiskCache
+from aot.store import checksummed, claims, open_store, releases
 from aot.workflows import gc
+from aot.workflows.oci import export_image
 from aot.workflows.promote import promote
 
 EVERYTHING = gc.Policy(cache_days=0, record_days=0, releases=True, keep=0, release_days=0)
@@ -59,6 +62,57 @@ def test_releases_go_only_when_asked_and_never_tagged_or_recent_ones(project, la
     assert os.listdir(project.store / "releases") == project.releases[2:]
     assert project.json("audit", "prod")["ok"]
     assert "has no release" in project.run("rollback", "prod").stderr
+
+
+def plant(folder, *names):
+    for name in names:
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_text('{"format": 1, "started": 0}')
+        os.utime(folder / name, (0, 0))
+    return {folder / name for name in names}
+
+
+def test_only_our_own_files_are_collected(project, later):
+    store, first, name = open_store(project.store), project.releases[0], "a" * 64
+    library = releases.read_index(store, first).kernels["shift"].libraries["host"]
+    record_verdicts(store, first, library, 0, [Verdict(VERIFIED, device="a CPU")])
+    kinds = "results", "lowered", "jit/1/direct", "jit/1/refuted", "jit/12/future"
+    plant(project.store, *(f"cache/{kind}/{name}" for kind in kinds))
+    plant(project.store, f"releases/{first}/results/{name}/tune/10/{name[:16]}")
+    plant(project.store, releases.refuted_key(first), releases.signature_key(first))
+    foreign = plant(
+        project.store,
+        f"cache/models/blobs/{name}",
+        f"cache/sources/{name}.tar",
+        "cache/objects/notes.txt",
+        "cache/jit/1/code/kernel.cubin",
+        "builds/nightly.json",
+        "releases/notes.txt",
+        "releases/v1.0/index.json",
+        f"releases/{name}/index.json",
+        f"releases/{name}/app.tar",
+        f"releases/{first}/approval.pdf",
+    )
+    later(100)
+    assert gc.collect(store, EVERYTHING, apply=True).releases == sorted(project.releases[:2])
+    kept = [project.store / top for top in ("tags", "gc", f"releases/{project.releases[2]}")]
+    assert {path for path in files(project) if not set(kept) & set(path.parents)} == foreign
+
+
+def test_the_disk_cache_deletes_only_its_own_files(tmp_path, monkeypatch):
+    monkeypatch.setenv("AOT_CACHE_SIZE", "100")
+    folder, name = tmp_path / "shared/v1", "a" * 64
+    foreign = plant(folder, "config.json", "libmodel.so", "model.jit", ".env", ".index.lock")
+    plant(folder, f"{name}.so", f".{name}.so.lock", f".{name}.lock", f".{name[:16]}.part")
+    assert DiskCache(folder.parent).write(f"{name}.json", bytes(100))
+    assert set(folder.iterdir()) == {*foreign, folder / f"{name}.json"}
+
+
+def test_an_image_does_not_replace_another_programs_index(project):
+    (index,) = plant(project.root / "site", "index.json")
+    with pytest.raises(aot.UsageError, match="contains other files"):
+        export_image(open_store(project.store), "prod", str(index.parent))
+    assert "started" in index.read_text()
 
 
 def test_a_tag_that_cannot_be_read_stops_it(project, later):
