@@ -25,7 +25,7 @@ demo: setup
 	$(BIN)/python examples/launch.py .aot/store
 	rm -f .aot/demo.record
 	$(BIN)/aot run --record .aot/demo.record -- $(BIN)/python examples/serving/smooth.py
-	$(BIN)/aot build .aot/demo.record --store .aot/store --tag recorded
+	$(BIN)/aot build .aot/demo.record --store .aot/store --tag recorded --drop
 	$(BIN)/aot run --store .aot/store --release recorded --on-miss error -- \
 		$(BIN)/python examples/serving/smooth.py
 

@@ -93,6 +93,7 @@ def test_the_commands_promote_a_signed_release_and_stop_at_a_gap(project, url):
     assert not run([need("ssh-keygen"), "-q", "-t", "ed25519", "-N", "", "-f", key]).returncode
     context = {"vars.AOT_STORE": store, "matrix.arch": "host", "secrets.AOT_METRICS_URL": url}
     context["secrets.AOT_SIGNING_KEY"] = key.read_text().strip()
+    context["vars.AOT_DROP_RELEASE"] = ""
     host = {"cwd": project.root, "AOT_METRICS_URL": url}
     assert python(SERVE, "latest", "float32", **host) == "21.0"
     for job in ("build", "check", "promote"):
@@ -103,3 +104,13 @@ def test_the_commands_promote_a_signed_release_and_stop_at_a_gap(project, url):
     assert served.split() == ["21.0", "missed"]
     step, output = run_job("check", project.root, context)
     assert (step, "1 gap" in output) == ("Check that it serves production's calls", True)
+
+    # A release that retires a kernel is built, and is promoted only once its digest is named.
+    context["vars.AOT_DROP_RELEASE"] = first = context["needs.build.outputs.release"]
+    project.edit("shift.yaml", "kernel: shift", "kernel: renamed")
+    assert run_job("build", project.root, context) is None
+    assert "the kernel shift" in run_job("promote", project.root, context)[1]
+    assert tags.current(open_store(store), "prod") == first
+    context["vars.AOT_DROP_RELEASE"] = second = context["needs.build.outputs.release"]
+    assert run_job("promote", project.root, context) is None
+    assert tags.current(open_store(store), "prod") == second

@@ -16,7 +16,7 @@ from aot.cli.command import (
     plural,
     warn,
 )
-from aot.cli.operations import KEEP_REST, SIGN
+from aot.cli.operations import DROP, KEEP_REST, SIGN
 from aot.errors import BuildError
 
 
@@ -33,6 +33,7 @@ from aot.errors import BuildError
     option("--waive", action="append", metavar="ARCH", help="an architecture or platform to skip"),
     option("--verify-timeout", type=float, metavar="SECONDS", help="the limit per launch (30)"),
     KEEP_REST,
+    DROP,
     SIGN,
     flag("--allow-incomplete", "build a record that lacks some of its program's compiles"),
     flag("--explain", "say which input made each variant compile"),
@@ -45,7 +46,7 @@ def build(args: Namespace) -> Report:
     # A plan is millions of objects that stay alive. Scanning them took a quarter of the CPU time.
     gc.set_threshold(100_000)
     options = given(
-        args, "store", "tag", "arch", "jobs", "broker", "toolchain", "keep_rest", "sign"
+        args, "store", "tag", "arch", "jobs", "broker", "toolchain", "keep_rest", "drop", "sign"
     )
     options |= given(args, "timeout", "memory_limit", "verify", "waive", "verify_timeout")
     options |= given(args, "allow_incomplete")

@@ -9,6 +9,7 @@ from aot.errors import UsageError
 from aot.store import open_store, tags
 
 KEEP_REST = flag("--keep-rest", "keep what the tag serves and the new release lacks")
+DROP = flag("--drop", "stop serving the kernels and architectures that the new release lacks")
 _KEY_HELP = "an Ed25519 private key to sign with; may be repeated"
 SIGN = option("--sign", action="append", metavar="KEYFILE", help=_KEY_HELP)
 
@@ -17,6 +18,7 @@ SIGN = option("--sign", action="append", metavar="KEYFILE", help=_KEY_HELP)
     option("tag", nargs="?", metavar="TAG"),
     option("ref", nargs="?", metavar="REF", help="a tag or a digest"),
     KEEP_REST,
+    DROP,
     SIGN,
 )
 def tag(args: Namespace) -> Report:
@@ -25,12 +27,12 @@ def tag(args: Namespace) -> Report:
 
     store = open_store(args.store)
     if args.ref is not None:
-        signer = open_signer(args.sign)
-        move = promote(store, args.tag, args.ref, keep_rest=args.keep_rest, signer=signer)
+        choice = given(args, "keep_rest", "drop")
+        move = promote(store, args.tag, args.ref, signer=open_signer(args.sign), **choice)
         warn(move.warnings)
         return Report({"tag": args.tag, **move._asdict()}, f"{args.tag} -> {move.release}")
-    if args.keep_rest or args.sign:
-        raise UsageError("--keep-rest and --sign apply to a move. Write `aot tag TAG REF`.")
+    if args.keep_rest or args.drop or args.sign:
+        raise UsageError("--keep-rest, --drop and --sign apply to a move. Write `aot tag TAG REF`.")
     if args.tag is None:
         found = tags.read_all(store)
         return Report({"tags": found}, "\n".join(f"{tag} -> {to}" for tag, to in found.items()))

@@ -26,7 +26,7 @@ from aot.manifest import Manifest, load
 from aot.model.arch import TARGETS
 from aot.store import Store, open_store, record_files, tags
 from aot.store.build_records import new_build_id
-from aot.workflows.promote import KeyFiles, move_tag, open_signer
+from aot.workflows.promote import KeyFiles, check_choice, move_tag, open_signer
 
 if TYPE_CHECKING:
     from aot.store.signing import Signer
@@ -49,11 +49,13 @@ class BuildOptions:
     progress: bool
     limits: CompileLimits = field(default_factory=CompileLimits)
     keep_rest: bool = False
+    drop: bool = False
     signer: "Signer | None" = None
 
     def __post_init__(self) -> None:
         if self.jobs is not None and self.jobs < 1:
             raise UsageError(f"jobs is {self.jobs}, and must be at least 1.")
+        check_choice(self.keep_rest, self.drop)
         self.tag = tags.check_tag(self.tag)
         self.broker = os.environ.get("AOT_BROKER") if self.broker is None else self.broker
 
@@ -78,6 +80,7 @@ def build(
     waive: str | Sequence[str] | None = None,
     verify_timeout: float | None = None,
     keep_rest: bool = False,
+    drop: bool = False,
     sign: KeyFiles = None,
     allow_incomplete: bool = False,
 ) -> BuildResult:
@@ -102,14 +105,15 @@ def build(
         waive: With `verify`, the architectures or platforms that need not be run.
         verify_timeout: With `verify`, the time limit for each launch, in seconds.
         keep_rest: Keep the kernels, architectures, platforms and recorded kernels that the tag
-            serves and this build lacks. Otherwise the result's `warnings` name them.
+            serves and this build lacks.
+        drop: Stop serving those. Without either option, only `latest` moves if there are any.
         sign: The file of an Ed25519 private key, or several, to sign the release and the tag with.
         allow_incomplete: Build a record even if it lacks some of its program's compiles.
 
     Raises:
         ManifestError: A manifest is invalid.
-        BuildError: A variant failed to compile or to verify, so the tag did not move. The other
-            variants stay cached, and the error's `result` is the report.
+        BuildError: A variant failed to compile or to verify, or the tag would lose kernels, so it
+            did not move. What was built stays stored, and the error's `result` is the report.
         IntegrityError: A record is damaged, or `sign` and `keep_rest` would keep unsigned code.
         StoreError: The store is unreachable or denies access.
         UsageError: An option is invalid, or `keep_rest` cannot join the two releases.
@@ -126,7 +130,7 @@ def build(
     if not paths:
         raise UsageError("name at least one manifest, or a folder of them, or a record.")
     limits = CompileLimits(timeout, memory_limit)
-    options = BuildOptions(store, tag, jobs, broker, toolchain, progress, limits, keep_rest)
+    options = BuildOptions(store, tag, jobs, broker, toolchain, progress, limits, keep_rest, drop)
     options.signer = open_signer(sign)
     if not verify and (waive or verify_timeout is not None):
         raise UsageError("--waive and --verify-timeout go with --verify. Add it, or remove them.")
@@ -192,6 +196,7 @@ def build_manifests(
         if gate and record.compiles:
             result.warnings.append("recorded kernels are unverified: they have no reference.")
         write_record(target, result, "running")
+        release = None
         _log.info("build %s has %d variants, and uses %s", name, variants, digests)
         try:
             with heartbeat(target, result):
@@ -207,12 +212,15 @@ def build_manifests(
                         options.tag,
                         release,
                         keep_rest=options.keep_rest,
+                        drop=options.drop,
                         signer=options.signer,
                     )
                     result.release = moved.release
                     result.warnings += moved.warnings
         except (AotError, KeyboardInterrupt) as error:
             _record_stop(target, result, error)
+            if release and isinstance(error, BuildError):
+                error.result = result
             raise
     result.seconds = round(time.time() - started, 3)
     write_record(target, result, "succeeded" if result.release else "failed", rejection)

@@ -3,10 +3,10 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator
 
-from aot.errors import CompatibilityError, IntegrityError, NotFoundError
+from aot.errors import BuildError, CompatibilityError, IntegrityError, NotFoundError
 from aot.model.check import TUNE_PREFIX
 from aot.model.labels import spell, spell_point
-from aot.model.release import Index, Library
+from aot.model.release import Index, Kernel, Library
 from aot.store import Store, releases
 from aot.store.contents import read_catalog
 from aot.store.provenance import read_recipes
@@ -14,19 +14,35 @@ from aot.store.provenance import read_recipes
 _MAX_SHOWN = 20
 
 
-def describe_dropped(store: Store, tag: str, old: str, new: str, advise: bool) -> list[str]:
-    """Return a warning, if `new` lacks anything of `old`. With `advise`, mention --keep-rest."""
+def check_dropped(
+    store: Store, tag: str, old: str, new: str, *, retry: str | None, advise: bool
+) -> list[str]:
+    """Return a warning, if `new` lacks anything of `old`.
+
+    With `retry`, the command that makes the move, a loss of more than variants is a `BuildError`.
+    With `advise`, the warning mentions --keep-rest.
+    """
     try:
         found = list(_compare(store, old, new))
     except (NotFoundError, IntegrityError, CompatibilityError) as error:
-        return [f"it is unknown what the tag {tag!r} stops serving, because {error}"]
+        unknown = f"it is unknown what the tag {tag!r} stops serving, because {error}"
+        if retry and not isinstance(error, NotFoundError):  # A deleted release serves nothing.
+            advice = f"The tag did not move. To move it anyway, run `{retry} --drop`."
+            raise BuildError(f"{unknown}\n{advice}") from None
+        return [unknown]
     if not found:
         return []
-    lines = [f"the tag {tag!r} no longer serves:", *dict.fromkeys(text for text, _ in found)]
+    lines = list(dict.fromkeys(text for text, _ in found))
     lines.append(f"`aot diff {old[:12]} {new[:12]}` lists every variant.")
-    if advise and any(can_keep for _, can_keep in found):
+    can_keep = any(can_keep for _, can_keep in found)
+    if can_keep and retry:
+        lines.insert(0, f"the tag {tag!r} did not move, because it would stop serving:")
+        lines.append(f"To keep serving them, run `{retry} --keep-rest`.")
+        lines.append(f"To stop serving them, run `{retry} --drop`.")
+        raise BuildError("\n  ".join(lines))
+    if can_keep and advise:
         lines.append(f"To have them back, run `aot rollback {tag}`, and repeat with --keep-rest.")
-    return ["\n  ".join(lines)]
+    return ["\n  ".join([f"the tag {tag!r} no longer serves:", *lines])]
 
 
 def listed(names: Iterable[str]) -> str:
@@ -41,7 +57,7 @@ def _compare(store: Store, old: str, new: str) -> Iterator[tuple[str, bool]]:
     before, after = (releases.read_indexes(store, release) for release in (old, new))
     for was in before:
         now = next((one for one in after if one.platform.name == was.platform.name), None)
-        if now is None:
+        if now is None and (was.recorded or not all(map(_is_candidate, was.kernels.values()))):
             yield f"the platform {was.platform.name}", True
         # The platforms of a release have the same kernels, so any of them can stand in.
         yield from _compare_kernels(store, old, was, new, now or after[0])
@@ -54,13 +70,18 @@ def _compare(store: Store, old: str, new: str) -> Iterator[tuple[str, bool]]:
                 yield f"recorded compiles of {listed(names)}", True
 
 
+def _is_candidate(kernel: Kernel) -> bool:
+    """Candidates of `aot tune` serve no program."""
+    return any(axis.startswith(TUNE_PREFIX) for axis in kernel.axes)
+
+
 def _compare_kernels(
     store: Store, old: str, was: Index, new: str, now: Index
 ) -> Iterator[tuple[str, bool]]:
     changed: list[tuple[str, Library, Library]] = []
     for name, kernel in was.kernels.items():
-        if any(axis.startswith(TUNE_PREFIX) for axis in kernel.axes):
-            continue  # Candidates of `aot tune` serve no program.
+        if _is_candidate(kernel):
+            continue
         if name not in now.kernels:
             yield f"the kernel {name} ({', '.join(kernel.libraries)})", True
             continue

@@ -1,16 +1,17 @@
 """Move a tag to a release, sign it, roll it back, and read its history."""
 
 import os
+import shlex
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from aot.errors import IntegrityError, NotFoundError
-from aot.measure.results import FAILED, library_states
+from aot.errors import BuildError, IntegrityError, NotFoundError, UsageError
+from aot.measure.results import FAILED, library_states, results_prefix
 from aot.model.digests import is_digest
 from aot.store import Store, claims, releases, tags
 from aot.store.contents import Contents
-from aot.workflows.dropped import describe_dropped, listed
+from aot.workflows.dropped import check_dropped, listed
 
 if TYPE_CHECKING:
     from aot.store.signing import Signer
@@ -38,6 +39,11 @@ def open_signer(key_files: KeyFiles) -> "Signer | None":
     return Signer(paths)
 
 
+def check_choice(keep_rest: bool, drop: bool) -> None:
+    if keep_rest and drop:
+        raise UsageError("--keep-rest keeps what --drop would drop. Give only one of them.")
+
+
 def promote(
     store: Store,
     tag: str,
@@ -45,14 +51,16 @@ def promote(
     *,
     rollback: bool = False,
     keep_rest: bool = False,
+    drop: bool = False,
     signer: "Signer | None" = None,
 ) -> Promotion:
     """Verify every file of the release `ref`, and then move `tag` to it."""
     tags.check_tag(tag)
-    contents = _claim_whole(store, release := tags.resolve(store, ref))
-    failures = _describe_failures(store, release, contents)
-    done = move_tag(store, tag, release, rollback=rollback, keep_rest=keep_rest, signer=signer)
-    return done._replace(warnings=failures + done.warnings)
+    check_choice(keep_rest, drop)
+    _claim_whole(store, release := tags.resolve(store, ref))
+    return move_tag(
+        store, tag, release, rollback=rollback, keep_rest=keep_rest, drop=drop, signer=signer
+    )
 
 
 def move_tag(
@@ -62,20 +70,32 @@ def move_tag(
     *,
     rollback: bool = False,
     keep_rest: bool = False,
+    drop: bool = False,
     signer: "Signer | None" = None,
 ) -> Promotion:
     """Move a tag to a release that is known to be whole, and say what it stops serving.
 
     With `keep_rest`, move it to a release that also has what the tag serves and `release` lacks.
+    Raises `BuildError` if the release failed verification, or if the tag would lose a kernel, an
+    architecture or a platform without `drop`. A rollback and a move of `latest` only warn.
     """
-    warnings: list[str] = []
+    is_guarded = tag != "latest" and not rollback
+    warnings = _describe_failures(store, release)
+    if warnings and is_guarded and tags.read_all(store).get(tag) != release:
+        raise BuildError(
+            f"{warnings[0]} The tag {tag!r} did not move. Correct those variants and build "
+            f"again, or run `aot verify {release[:12]} --fresh` if the machine was at fault."
+        )
+    command = shlex.join(["aot", "tag", tag, release, "--store", store.url])
+    retry = command + " --sign KEYFILE" * bool(signer) if is_guarded and not drop else None
     if keep_rest:
-        release, warnings = _merge_with_tag(store, tag, release, signer)
+        release, notes = _merge_with_tag(store, tag, release, signer)
+        warnings += notes
     if record := store.get(key := tags.current_key(tag)):
         with suppress(IntegrityError):  # A move repairs a damaged tag.
             if (served := tags.decode_move(key, record).release) != release:
-                advise = not (keep_rest or rollback)
-                warnings += describe_dropped(store, tag, served, release, advise)
+                advise = not (keep_rest or drop or rollback)
+                warnings += check_dropped(store, tag, served, release, retry=retry, advise=advise)
                 if not signer and tags.is_signed(tag, record):
                     warnings.append(
                         f"the tag {tag!r} is no longer signed, so hosts with AOT_TRUSTED_KEYS will "
@@ -114,7 +134,8 @@ def _check_signed(store: Store, release: str, signer: "Signer", risk: str) -> No
 def sign(store: Store, ref: str, signer: "Signer") -> dict[str, Any]:
     """Verify every file of a release and sign it. If `ref` is a tag, sign its value too."""
     release, record = resolve_record(store, ref, signer)
-    warnings = _describe_failures(store, release, _claim_whole(store, release))
+    _claim_whole(store, release)
+    warnings = _describe_failures(store, release)
     signer.sign_release(store, release)
     if record:
         if store.get(key := tags.current_key(ref)) != record:
@@ -139,18 +160,16 @@ def resolve_record(store: Store, ref: str, signer: "Signer | None") -> tuple[str
     return tags.decode_move(key, record).release, record
 
 
-def _claim_whole(store: Store, release: str) -> Contents:
+def _claim_whole(store: Store, release: str) -> None:
     releases.read_index_bytes(store, release)
     claims.claim(store, release)
-    contents = Contents(store, release)
-    store.each(lambda blob: len(releases.read_blob(store, release, *blob)), contents.blobs())
-    return contents
+    blobs = Contents(store, release).blobs()
+    store.each(lambda blob: len(releases.read_blob(store, release, *blob)), blobs)
 
 
-def _describe_failures(store: Store, release: str, contents: Contents) -> list[str]:
-    found = store.each(
-        lambda part: library_states(store, release, part.library, part.variants), contents.parts
-    )
+def _describe_failures(store: Store, release: str) -> list[str]:
+    parts = Contents(store, release).parts if any(store.scan(results_prefix(release))) else []
+    found = store.each(lambda p: library_states(store, release, p.library, p.variants), parts)
     failed = [one.name for states in found for one in states if one.verdict.state == FAILED]
     message = f"release {release[:12]} failed verification: {listed(failed)}."
     return [f"{message} `aot show {release[:12]}` gives the causes."] if failed else []

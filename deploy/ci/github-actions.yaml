@@ -69,7 +69,7 @@ jobs:
       - name: Build
         id: build
         run: |
-          aot build "$MANIFESTS" --tag candidate --json |
+          aot build "$MANIFESTS" --tag candidate --drop --json |
             python -c 'import json, sys; print("release=" + json.load(sys.stdin)["release"])' \
             >> "$GITHUB_OUTPUT"
 
@@ -122,8 +122,12 @@ jobs:
       - name: Check every stored byte, sign the release and move the tag
         env:
           SIGNING_KEY: ${{ secrets.AOT_SIGNING_KEY }}
+          # To retire a kernel, set this to the refused release's digest, and run this job again.
+          DROP_RELEASE: ${{ vars.AOT_DROP_RELEASE }}
         run: |
           key=$(mktemp)
           trap 'rm -f "$key"' EXIT
           printenv SIGNING_KEY > "$key"
-          aot tag prod "$RELEASE" --sign "$key"
+          options=(--sign "$key")
+          if [ "$DROP_RELEASE" = "$RELEASE" ]; then options+=(--drop); fi
+          aot tag prod "$RELEASE" "${options[@]}"

@@ -275,7 +275,7 @@ def test_late_compiles_gate_a_deploy_until_they_are_built(built, store, command,
     assert (added["change"], added["why"]) == ("added", [miss["reason"]])
     assert "removed lib.fill.Fill host" in command("diff", "next", "prod")
 
-    command("tag", "prod", "next")
+    command("tag", "prod", "next", "--drop")
     command("gc", "--apply", "--releases", "--cache-days", 0)
     assert not list(open_store(store).scan("cache/"))
     served = built.run(FILL, 1, 8, options=STRICT, store=store)

@@ -366,7 +366,7 @@ def test_the_drop_in_cache_shows_what_a_program_did_until_its_late_compile_is_bu
     monkeypatch.setenv("AOT_METRICS_URL", site.redis.url)
     record, store = str(tmp_path / "late.record"), f"--store={site.store}"
     assert main(["misses", "--record", record, store]) == 0
-    assert main(["build", record, "--tag", "serve", store]) == 0
+    assert main(["build", record, "--tag", "serve", "--drop", store]) == 0
     comes(page, "#late li", "served by serve")
     assert opened not in site.board.samples()
     page.goto(f"{site.url}/releases/serve")

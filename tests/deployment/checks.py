@@ -140,7 +140,7 @@ def test_every_grafana_query_has_data_once_programs_run(stack, prometheus, serve
             "aot", "run", "--release=recorded", *smooth, 3, window, AOT_CACHE_DIR="/tmp/j"
         )
     for ref in ("recorded", "prod"):
-        server.output("aot", "tag", "live", ref)
+        server.output("aot", "tag", "live", ref, "--drop")
     command = server.inside(["python", "-c", f"{SERVE}\ninput()", "live"])
     with subprocess.Popen(command, stdin=subprocess.PIPE) as running:
         with contextlib.suppress(AssertionError):

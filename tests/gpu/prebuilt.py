@@ -45,12 +45,13 @@ def library_python():
 def build(store, tag):
     """Returns the release's digest."""
     if tag in RELEASES:
-        return aot.build.build(store=store, tag=tag, progress=True, **RELEASES[tag]).release
+        options = {"drop": True, "progress": True, **RELEASES[tag]}
+        return aot.build.build(store=store, tag=tag, **options).release
     if tag in CANDIDATES:
         command = [sys.executable, "-m", "aot", "tune", CANDIDATES[tag], "--prepare"]
     else:
         subprocess.run([sys.executable, LIBRARIES / "fetch_cutlass.py"], check=True)
-        command = [library_python(), "-m", "aot", "build", *LIBRARY_RELEASES[tag]]
+        command = [library_python(), "-m", "aot", "build", "--drop", *LIBRARY_RELEASES[tag]]
     command += ["--arch", "sm_90a", "--store", store, "--tag", tag, "--json"]
     return json.loads(subprocess.check_output(command))["release"]
 

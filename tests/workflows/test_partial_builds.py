@@ -1,12 +1,15 @@
-"""A move names what its tag stops serving, and --keep-rest keeps it."""
+"""A move loses no kernel unless --drop says so, and --keep-rest keeps the rest."""
 
+import re
+import shlex
 import shutil
 
 import pytest
-from projects import MANIFEST, Project
+from projects import MANIFEST, Project, damage
 
 import aot
 from aot.formats.record import Record
+from aot.cli.main import main
 from aot.measure.results import FAILED, VERIFIED, Verdict, record_verdicts, states
 from aot.model.digests import digest
 from aot.model.release import encode_indexes
@@ -46,6 +49,43 @@ def test_a_build_names_the_kernels_and_architectures_that_it_drops(partial):
     ]
     assert "--keep-rest" in warning
     assert partial.build().warnings == []
+
+
+@pytest.mark.parametrize(
+    ("name", "arch", "lost"),
+    [("shift.yaml", None, "the kernel double"), (".", "host", "double for sm_90a")],
+)
+def test_a_refused_build_names_two_commands_that_finish_it(whole, partial, name, arch, lost):
+    store = open_store(partial.store)
+    tags.move(store, "prod", whole.release)
+    with pytest.raises(aot.BuildError, match=lost) as refusal:
+        build(partial, name, arch=arch, tag="prod")
+    assert (refusal.value.result.release, tags.current(store, "prod")) == (None, whole.release)
+
+    keep, drop = map(shlex.split, re.findall("`aot (tag .*)`", str(refusal.value)))
+    assert main(drop[:-1]) == 1
+    assert (main(keep), tags.current(store, "prod")) == (0, whole.release)
+    assert (main(drop), tags.current(store, "prod")) == (0, drop[2])
+    assert (main(keep + drop[-1:]), partial.shifted("prod")) == (2, 21)
+
+
+def test_drop_and_a_rollback_move_the_tag_and_name_the_loss(partial, capsys):
+    def warned(*words):
+        assert main([*words, "--store", str(partial.store)]) == 0
+        return "the kernel double" in capsys.readouterr().err
+
+    assert not warned("tag", "prod", "latest")
+    assert warned("build", str(partial.folder / "shift.yaml"), "--tag", "prod", "--drop")
+    assert not warned("tag", "prod", "latest")
+    assert warned("rollback", "prod")
+    assert list(partial.open("prod")) == ["shift"]
+
+
+def test_a_move_that_cannot_tell_what_it_loses_needs_drop(project, command):
+    damage(project.store / releases.index_key(project.releases[2]))
+    move = "tag", "prod", project.releases[0]
+    assert "it is unknown what the tag 'prod' stops serving" in command(*move, status=1)["error"]
+    assert command(*move, "--drop")["release"] == project.releases[0]
 
 
 def test_keeping_the_rest_of_an_unchanged_release_gives_that_release(whole, partial):
@@ -88,6 +128,9 @@ def test_another_platform_is_named_and_kept_only_with_the_same_variants(whole, p
     store.put(releases.index_key(both), data)
     tags.move(store, "latest", both)
     assert build(partial, "shift.yaml", keep_rest=True).release == both
+    tags.move(store, "prod", both)
+    with pytest.raises(aot.BuildError, match=f"the platform {other.platform.name}"):
+        partial.build(tag="prod")
 
     partial.edit("shift.yaml", "kernel: shift", "kernel: renamed")
     with pytest.raises(aot.UsageError, match=r"leave renamed .* --toolchain aarch64"):
@@ -106,6 +149,9 @@ def test_recorded_kernels_are_named_and_kept(partial, recording):
     (warning,) = build(partial, halves[0]).warnings
     assert "the kernel shift (host)" in warning
     assert "fill for host (1)" in warning
+    build(partial, halves[0], tag="prod")
+    with pytest.raises(aot.BuildError, match=r"fill for host \(1\)"):
+        build(partial, halves[1], tag="prod")
 
 
 def test_tag_and_rollback_name_the_variants_that_go(project, command):
@@ -131,9 +177,13 @@ def test_a_move_goes_on_if_the_last_release_is_lost(project, command):
     assert "it is unknown what the tag 'prod' stops serving" in command(*move)["stderr"]
 
 
-def test_tag_warns_of_a_release_that_failed_verification(project, command):
+def test_only_latest_and_a_rollback_move_to_a_release_that_failed_verification(project, command):
     store, release = open_store(project.store), project.releases[0]
     library = releases.read_index(store, release).kernels["shift"].libraries["host"]
     record_verdicts(store, release, library, 0, [Verdict(FAILED, "y differs", "a CPU")])
-    warned = command("tag", "canary", release)["stderr"]
-    assert f"release {release[:12]} failed verification: shift host dtype=float32" in warned
+    failed = f"release {release[:12]} failed verification: shift host dtype=float32"
+    assert failed in command("tag", "canary", release, "--drop", status=1)["error"]
+    assert failed in command("tag", "latest", release)["stderr"]
+    command("rollback", "prod")
+    assert failed in command("rollback", "prod")["stderr"]
+    command("tag", "prod", release)  # Signing a tag again is such a move.
