@@ -12,7 +12,7 @@ from aot.store import open_store
 
 # Each variant logs that it runs, and then does as its flags say, so a test decides when it ends.
 STAGED = """
-import os, time
+import os, posix, time  # A build would follow the flags if `os` looked for them.
 
 
 def make(step):
@@ -21,10 +21,10 @@ def make(step):
     worker = int(open(f"/proc/{{server}}/stat").read().rpartition(")")[2].split()[1])
     with open(f"{{flags}}/runs", "a") as runs:
         runs.write(f"{{step}} {{os.getpid()}} {{worker}}\\n")
-    if os.path.exists(f"{{flags}}/poison-{{step}}"):
+    if posix.access(f"{{flags}}/poison-{{step}}", 0):
         os.kill(worker, 9)
         time.sleep(60)
-    while os.path.exists(f"{{flags}}/hold-{{step}}"):
+    while posix.access(f"{{flags}}/hold-{{step}}", 0):
         time.sleep(0.05)
     return shift
 """

@@ -7,14 +7,14 @@ entry under that key is checked in the same way.
 """
 
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from aot.builder.executor import BuildExecutor
 from aot.builder.plan import Planned, PlannedLibrary, library_job
 from aot.builder.sources import Snapshot, take_snapshot
-from aot.compiler.driver.probes import FOLDER, INSTALLED, METADATA, OUTSIDE, Probe, state_of
+from aot.compiler.driver.probes import FOLDER, INSTALLED, METADATA, OUTSIDE, Probe
 from aot.errors import BuildError
 from aot.model.digests import digest_json
 from aot.model.recipe import Context, Recipe
@@ -33,6 +33,8 @@ class _Found:
     folders: frozenset[Path] = frozenset()  # that the staged tree must reach up to
     packages: frozenset[str] = frozenset()
     outside: dict[str, str] = field(default_factory=dict)
+    # How many keys were passed over, because their compiles did not see what `outside` says.
+    passed: int = 0
 
 
 class Discovery:
@@ -49,17 +51,20 @@ class Discovery:
         warnings, self._warnings = self._warnings, {}
         return list(warnings)
 
-    def widen(self, library: PlannedLibrary, probes: Mapping[str, list[Probe]]) -> PlannedLibrary:
+    def widen(
+        self, library: PlannedLibrary, probes: Mapping[str, list[Probe]], *, is_new: bool = True
+    ) -> PlannedLibrary:
         """Return `library` with wider keys, or the same object if its keys cover every probe.
 
-        `probes` is keyed by context digest. Raises `BuildError` if too much is found.
+        `probes` is keyed by context digest, and `is_new` says that this build compiled some of the
+        variants. Raises `BuildError` if too much is found, or if a probed path keeps changing.
         """
         known: dict[int, tuple[Context, Snapshot, _Found] | None] = {}
         variants = []
         for planned in library.variants:
             context = planned.recipe.context
             if id(context) not in known:
-                known[id(context)] = self._wider(planned, probes.get(context.digest, ()))
+                known[id(context)] = self._wider(planned, probes.get(context.digest, []), is_new)
             if wider := known[id(context)]:
                 recipe = Recipe(planned.recipe.variant, wider[0])
                 planned = replace(planned, recipe=recipe, snapshot=wider[1])
@@ -72,10 +77,10 @@ class Discovery:
         return replace(library, variants=variants, job=job)
 
     def _wider(
-        self, planned: Planned, probes: Iterable[Probe]
+        self, planned: Planned, probes: list[Probe], is_new: bool
     ) -> tuple[Context, Snapshot, _Found] | None:
         before = self._found.get(id(planned), (planned, _Found()))[1]
-        found = self._follow(planned, before, probes)
+        found = self._follow(planned, before, probes, is_new)
         if found == before:
             return None
         manifest, program, context = (
@@ -100,7 +105,7 @@ class Discovery:
             if (name := os.path.relpath(path, snapshot.root)) not in snapshot.sources.files
         }
         packages = self._executor.packages(tuple(snapshot.sources.imports))
-        outside = digest_json(found.outside) if found.outside else ""
+        outside = digest_json([found.outside, found.passed]) if found.outside else ""
         wider = Context(snapshot.sources, packages, context.toolchain, listed, outside)
         if wider == context:
             return None
@@ -112,16 +117,29 @@ class Discovery:
                 ] = None
         return wider, snapshot, found
 
-    def _follow(self, planned: Planned, before: _Found, probes: Iterable[Probe]) -> _Found:
+    def _follow(
+        self, planned: Planned, before: _Found, probes: list[Probe], is_new: bool
+    ) -> _Found:
         root, context = planned.snapshot.root, planned.recipe.context
         files, listed, folders = set(before.files), set(before.listed), set(before.folders)
         outside, packages, wanted = dict(before.outside), before.packages, set()
+        names = {name for kind, name, _ in probes if kind == OUTSIDE}
+        states, passed = self._executor.states(tuple(sorted(names))), before.passed
         for kind, name, state in probes:
             if kind == INSTALLED:
                 wanted.add(name)
             elif kind == OUTSIDE:
-                if (now := state_of(name)) != state:
-                    outside.setdefault(name, now)
+                if states[name] == state:
+                    continue
+                if name in before.outside:
+                    if is_new:
+                        raise BuildError(
+                            f"{planned.manifest.path}: the compile looks for {name}, which changes "
+                            "during the build or differs between workers. Make it the same "
+                            "wherever and whenever the kernel compiles, and build again."
+                        )
+                    passed = before.passed + 1
+                outside[name] = states[name]
             elif os.path.exists(path := Path(os.path.normpath(root / name))):
                 folders.add(Path(os.path.normpath(root / ("../" * name.split("/").count("..")))))
                 entries = self._entries(path) if name.endswith("/") else []
@@ -136,7 +154,8 @@ class Discovery:
         # A missing module may be one of the new files, so add those before any package.
         if wanted and files == before.files:
             packages |= wanted & {METADATA, *self._executor.packages(tuple(sorted(wanted)))}
-        return _Found(frozenset(files), frozenset(listed), frozenset(folders), packages, outside)
+        paths = frozenset(files), frozenset(listed), frozenset(folders)
+        return _Found(*paths, packages, outside, passed)
 
     def _entries(self, folder: Path) -> list[Path]:
         try:

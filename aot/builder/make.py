@@ -83,12 +83,16 @@ class _PlatformBuilder:
     def build(self) -> PlatformBuild | None:
         """Return the linked libraries, or None if a variant fails."""
         while self._link(libraries := self._libraries):
-            widened = [self._discovery.widen(one, self._probes[one.job.key]) for one in libraries]
+            widened = list(map(self._widen, libraries))
             if all(new is old for new, old in zip(widened, libraries, strict=True)):
                 self._result.warnings += self._discovery.take_warnings()
                 return PlatformBuild(self._executor.toolchain.platform, libraries, self.linked)
             self._libraries = widened
         return None
+
+    def _widen(self, library: PlannedLibrary) -> PlannedLibrary:
+        is_new = any(id(planned) in self._compiles for planned in library.variants)
+        return self._discovery.widen(library, self._probes[library.job.key], is_new=is_new)
 
     def _report_compiles(self) -> None:
         """List them in manifest order, whichever finished first."""

@@ -22,6 +22,7 @@ from aot.compiler.packages import (
     DRIVER,
     OWN_FOLDER,
     Package,
+    bytecode_cache,
     locate,
     search_path,
     toolchain_packages,
@@ -47,6 +48,9 @@ sys.prefix, sys.exec_prefix = settings["prefixes"]
 import site
 site.ENABLE_USER_SITE, site.USER_BASE = settings["user_site"]
 site.setquit()
+with open(settings["own"] + "/aot/compiler/driver/bytecode.py") as file:
+    exec(file.read())
+distrust_pycache(settings["bytecode"])
 sys.path.append(settings["own"])
 from aot.compiler.driver.probes import report_stats
 report_stats()
@@ -99,6 +103,7 @@ class ForkServer:
         settings = {
             "own": str(OWN_FOLDER.parent),
             "path": search_path(),
+            "bytecode": bytecode_cache(),
             "arch": arch,
             "prefixes": [sys.prefix, sys.exec_prefix],
             "user_site": [site.ENABLE_USER_SITE, site.getuserbase()],

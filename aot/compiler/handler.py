@@ -12,7 +12,7 @@ from typing import TypeVar
 
 from aot.compiler import packages
 from aot.compiler.forkserver import CompileLimits, ServerLost, stage
-from aot.compiler.jobs import CompileJob, LinkJob, LowerJob, PackagesJob, link_job
+from aot.compiler.jobs import CompileJob, LinkJob, LowerJob, PackagesJob, PathsJob, link_job
 from aot.compiler.link import fixed_objects
 from aot.compiler.outcome import CompileResult, read_outcome
 from aot.compiler.parts import link_library
@@ -52,7 +52,7 @@ class Compiler:
 
     def run(
         self,
-        job: CompileJob | LowerJob | LinkJob | PackagesJob,
+        job: CompileJob | LowerJob | LinkJob | PackagesJob | PathsJob,
         slot: Slot,
         *,
         check_cache: bool = True,
@@ -64,6 +64,8 @@ class Compiler:
         if isinstance(job, LinkJob):
             with slot(), scratch_errors(job.action):
                 return self._link(job)
+        if isinstance(job, PathsJob):
+            return packages.path_states(job.names)
         return {name: package.digest for name, package in packages.resolve(job.imports).items()}
 
     def prepare(self, recipe: Recipe, copies: int) -> None:

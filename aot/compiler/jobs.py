@@ -1,4 +1,4 @@
-"""The jobs of a build: look up packages, compile a recipe or a recorded module, and link."""
+"""A build's jobs: look up packages and paths, compile a recipe or a recorded module, and link."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -19,6 +19,16 @@ class PackagesJob(Job[dict[str, str]]):
 
     kind, result_field, urgent = "probe", "packages", True
     action = "look up the kernel's packages"
+
+
+@dataclass(frozen=True)
+class PathsJob(Job[dict[str, str]]):
+    """Find the state of each path that cached compiles looked for outside their keys."""
+
+    names: tuple[str, ...]
+
+    kind, result_field, urgent = "paths", "packages", True
+    action = "check the files that the kernel's packages look for"
 
 
 @dataclass(frozen=True)

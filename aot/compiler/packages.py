@@ -13,11 +13,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from aot.compiler.driver import versions
-from aot.compiler.driver.probes import METADATA, distribution_name, distribution_of
+from aot.compiler.driver.probes import METADATA, distribution_name, distribution_of, state_of
 from aot.compiler.fingerprint import files_under, fingerprint
 from aot.compiler.imports import imports_of
 from aot.errors import BuildError
 from aot.model.digests import digest_json
+from aot.store import cache_home
 
 if TYPE_CHECKING:
     from importlib.metadata import Distribution
@@ -75,6 +76,23 @@ def search_path() -> list[str]:
     return [
         os.path.abspath(entry) if os.path.exists(entry) else entry for entry in sys.path if entry
     ]
+
+
+def bytecode_cache() -> str | None:
+    """Return the folder in which child processes keep bytecode: see `driver/bytecode.py`."""
+    return (home := cache_home()) and os.path.abspath(f"{home}/bytecode")
+
+
+def path_states(names: Iterable[str]) -> dict[str, str]:
+    """Return the state of each probed path, which is absolute or starts with a package's name."""
+    places, states = {"": "/"}, {}
+    for name in names:
+        package, _, rest = name.partition("/")
+        if package not in places:
+            places[package] = next(iter(locate(package)), os.devnull)
+        path = os.path.normpath(os.path.join(places[package], rest))
+        states[name] = state_of(path + "/" * name.endswith("/"))
+    return states
 
 
 def locate(name: str) -> tuple[str, ...]:

@@ -14,7 +14,7 @@ from msgspec import Meta, Struct, ValidationError, convert, to_builtins
 
 from aot.compiler.driver.probes import Probe
 from aot.compiler.forkserver import CompileLimits
-from aot.compiler.jobs import CompileJob, LinkJob, LowerJob, PackagesJob
+from aot.compiler.jobs import CompileJob, LinkJob, LowerJob, PackagesJob, PathsJob
 from aot.compiler.outcome import CompileResult
 from aot.errors import AotError
 from aot.jobs.protocol import Job
@@ -161,5 +161,6 @@ _DECODERS: dict[str, Callable[[dict[str, Any]], Job[Any]]] = {
     "lower": lambda message: convert(message, LowerJob),
     "link": _link_job,
     "probe": _packages_job,
+    "paths": lambda message: convert(message, PathsJob),
     **dict.fromkeys(("verify", "tune"), lambda message: convert(message, MeasureJob)),
 }

@@ -7,7 +7,7 @@ import site
 from dataclasses import asdict
 from pathlib import Path
 
-from aot.compiler.packages import OWN_FOLDER, search_path
+from aot.compiler.packages import OWN_FOLDER, bytecode_cache, search_path
 from aot.jobs.process import ChildProcess, Message, read_tail, signal_name
 from aot.measure.devices import Device
 from aot.measure.results import FAILED, UNVERIFIED, Verdict
@@ -24,7 +24,10 @@ _INHERITED = (
 _BOOTSTRAP = """\
 import ctypes, json, sys
 ctypes.CDLL(None).prctl(1, 9)
-own, path, host = json.loads(sys.argv[1])
+own, path, host, bytecode = json.loads(sys.argv[1])
+with open(own + "/aot/compiler/driver/bytecode.py") as file:
+    exec(file.read())
+distrust_pycache(bytecode)
 sys.path[:] = [own, *path]
 import aot
 sys.path[:] = path
@@ -41,7 +44,9 @@ class DeviceProcess(ChildProcess):
             visible = listed.split(",")[device.ordinal].strip()
         env = {"CUDA_VISIBLE_DEVICES": visible, "PYTHONUSERBASE": site.getuserbase()}
         env |= dict.fromkeys(("HOME", "TMPDIR"), str(scratch))
-        settings = json.dumps([str(OWN_FOLDER.parent), search_path(), not device.chip])
+        settings = json.dumps(
+            [str(OWN_FOLDER.parent), search_path(), not device.chip, bytecode_cache()]
+        )
         super().__init__(["-c", _BOOTSTRAP, settings], scratch, _INHERITED, env, self._messages.put)
 
     def request(self, request: Message, timeout: float) -> Message:

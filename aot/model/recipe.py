@@ -32,7 +32,7 @@ class Context:
     toolchain: dict[str, str]  # part to fingerprint
     # Files that the compile can list but not read, with their sizes. A folder's size is -1.
     listed: dict[str, int] = field(default_factory=dict)
-    outside: str = ""  # the digest of what it finds at absolute paths, where that has changed
+    outside: str = ""  # the digest of what it finds outside its files, where that has changed
 
     @cached_property
     def digest(self) -> str:

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from aot.base.codec import check_format
@@ -38,13 +39,15 @@ class Built(NamedTuple):
 
 def encode_recipes(variants: Iterable[Built], summary: dict[str, Any]) -> bytes:
     """Encode a library's recipes with its manifest's summary, which older readers ignore."""
-    contexts, items = {}, []
+    contexts, items, shared = {}, [], dict[str, Context]()
     checks: dict[str, Any] = {}
     names: dict[int, str] = {}  # variants share few checks, so each is encoded once
     for labels, recipe, resources, check, basis, limits in list(variants):
-        name = recipe.context.digest
-        if name not in contexts:
-            contexts[name] = recipe.context.to_json()
+        if (own := recipe.context.digest) not in shared:
+            # `outside` depends on what the store held, and must not change a release's digest.
+            shared[own] = replace(recipe.context, outside="")
+            contexts[shared[own].digest] = shared[own].to_json()
+        name = shared[own].digest
         item = {"labels": list(labels.items()), "variant": recipe.variant.to_json()}
         items.append({**item, "context": name, "resources": resources, "limits": limits})
         if basis:
@@ -102,7 +105,8 @@ def differences(old: Recipe, new: Recipe) -> list[str]:
             *_compare("package ", before.packages, after.packages),
             *_compare("toolchain part ", before.toolchain, after.toolchain),
         ]
-        found += changed or ["the kernel's imports or folders changed"]
+        other = "a path that it looks for" if after.outside else "the kernel's imports or folders"
+        found += changed or [f"{other} changed"]
     return found
 
 

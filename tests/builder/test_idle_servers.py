@@ -85,13 +85,16 @@ def test_a_server_outlives_a_command_without_its_pipes_and_leaves_by_itself(proj
     assert not scratch.exists()
 
 
-def test_a_server_whose_imports_looked_outside_their_packages_is_not_kept(
+def test_a_server_is_kept_until_a_path_that_its_imports_looked_for_changes(
     project, sockets, monkeypatch
 ):
     monkeypatch.syspath_prepend(project.root / "site")
     project.append("../site/tables.py", f"FACTOR += os.path.exists({str(project.root / 'x')!r})\n")
-    assert has_ended(compile_again(project))
-    assert not list(sockets.iterdir())
+    first = compile_again(project)
+    assert compile_again(project) == first
+    (project.root / "x").touch()
+    assert compile_again(project) != first
+    assert project.shifted() == 31
 
 
 def test_a_stuck_server_is_passed_over(project, sockets, monkeypatch):

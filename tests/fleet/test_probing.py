@@ -19,3 +19,15 @@ def test_a_file_that_appears_on_the_client_reaches_the_worker(fleet):
     assert fleet.result(fleet.submit())["compiled"] == 2
     assert fleet.shifted() == 51
     assert fleet.result(fleet.submit())["compiled"] == 0
+
+
+def test_what_a_package_looks_for_is_checked_on_the_worker(fleet):
+    code = "import os\nFACTOR = 2 + os.path.exists(os.path.dirname(__file__) + '/extras')"
+    site = fleet.write("../worker/site-packages/tables.py", code).parent
+    fleet.write("kernels/constants.py", "from tables import FACTOR\n")
+    fleet.start(1, PYTHONPATH=str(site))
+    fleet.result(fleet.submit())
+    (site / "extras").touch()
+    assert fleet.result(fleet.submit())["compiled"] == 2
+    assert fleet.shifted() == 31
+    assert fleet.result(fleet.submit())["compiled"] == 0

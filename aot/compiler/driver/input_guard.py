@@ -7,18 +7,24 @@ read. This guards against mistakes, not against hostile code.
 
 import importlib.util
 import os
+import re
 import sys
 import sysconfig
 from collections.abc import Iterable, Iterator, Sequence
-from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader, all_suffixes
+from importlib.machinery import ModuleSpec, PathFinder, all_suffixes
 from pathlib import Path
-from types import CodeType, FrameType, ModuleType
+from types import FrameType, ModuleType
 from typing import Any, NoReturn
 
 from aot.compiler.driver import probes
-from aot.compiler.driver.probes import INSTALLED, METADATA, NEARBY, OUTSIDE, distribution_of
+from aot.compiler.driver.probes import ABSENT, INSTALLED, METADATA, NEARBY, OUTSIDE, distribution_of
 
-_SYSTEM = ("/proc", "/sys", "/dev", "/etc", "/usr/lib/os-release", "/usr/share/zoneinfo")
+_SYSTEM = ("/proc/", "/sys/", "/dev/", *probes.SETTINGS)
+# These paths mean something else in every process.
+_PER_PROCESS = re.compile(r"/proc/($|\d+/|(thread-)?self/)|/dev/(fd|pts|tty|std\w+)/")
+_DRIVER = os.path.dirname(__file__) + "/"
+# A package's digest leaves these folders out.
+_UNKEYED = re.compile(r"/(__pycache__|\.git)/")
 _THIRD_PARTY = ("/site-packages/", "/dist-packages/")
 _LISTINGS = ("os.listdir", "os.scandir")
 _IMPORTERS = ("importlib._bootstrap_external", "_frozen_importlib_external")
@@ -52,11 +58,14 @@ class InputGuard:
         self._installed = self._toolchain + _prefixes(p for v in self.packages.values() for p in v)
         self._scratch = _prefixes([settings["scratch"]])
         self._stdlib = _prefixes([sysconfig.get_path("stdlib"), os.path.dirname(os.__file__)])
-        self._system = _prefixes(_SYSTEM)
+        # Python's own files: its messages' translations, and the bytecode that it has checked.
+        own = (f"{sys.base_prefix}/share/locale", settings["bytecode"])
+        self._ignored = _prefixes(filter(None, own))
         self.checked_at = settings["checked_at"]
         self._audited: set[str] = set()
         self._opened: set[str] = set()
         self._probes: dict[tuple[str, str], str] = {}
+        self._outside: dict[str, str] = {}  # each probed absolute path, and its first state
         self._staged, self._known = "", set[str]()
         self._placeholders: set[str] = set()
         self.roots: list[str] = []  # of the staged sources
@@ -75,18 +84,24 @@ class InputGuard:
 
     def covers(self, path: str) -> bool:
         path = os.path.abspath(path) + "/"
-        return path.startswith(self._installed + self._scratch) or self._is_standard(path)
+        if path.startswith(self._scratch) or self._is_standard(path):
+            return True
+        parts = _UNKEYED.finditer(path)
+        unkeyed = any(path[: part.start() + 1].startswith(self._installed) for part in parts)
+        return path.startswith(self._installed) and not unkeyed
 
     def _is_standard(self, path: str) -> bool:
         return path.startswith(self._stdlib) and not any(part in path for part in _THIRD_PARTY)
 
     def caller_kind(self) -> str:
-        """Whose code is calling: "toolchain", an installed "library", or the user's "own"."""
+        """Whose code is calling: the "driver", the "toolchain", a "library" or the user's "own"."""
         frame: FrameType | None = sys._getframe(1)
         while frame:
             code, file, frame = frame.f_code, frame.f_code.co_filename, frame.f_back
             if file in (__file__, probes.__file__) and code.co_name.startswith(_RELAYS):
                 continue
+            if file.startswith(_DRIVER):
+                return "driver"
             if (file + "/").startswith(self._toolchain):
                 break
             if not (file.startswith("<") or self._is_standard(file)):
@@ -103,7 +118,8 @@ class InputGuard:
             path = os.readlink(f"/proc/self/fd/{path}")
         if not isinstance(path := path or ".", str | bytes | os.PathLike):
             return
-        path = os.path.abspath(os.fsdecode(path))
+        base = f"/proc/self/fd/{args[1]}" if event == "aot.stat" and args[1] is not None else ""
+        path = os.path.abspath(os.path.join(base and os.path.realpath(base), os.fsdecode(path)))
         if event == "open":
             if path in self._archives and not self.covers(path) and _is_searching():
                 return
@@ -113,13 +129,15 @@ class InputGuard:
                 raise FileNotFoundError(2, "its content is not in the cache key", path)
         # Python lists folders to find modules and distributions, and `_Finder` says which it seeks.
         caller = sys._getframe(1).f_globals.get("__name__", "") if listing else ""
-        if caller in _IMPORTERS or (caller in _METADATA_READERS and path in self.roots):
+        is_root = path in self.roots or path in self.search_path
+        if caller in _IMPORTERS or (caller in _METADATA_READERS and is_root):
             return
         self.look(path, "/" * listing)
 
     def _on_import_path(self, path: str) -> NoReturn:
         # Python drops a folder of an import path that is absent, and never lists it.
-        self.look(os.path.abspath(path))
+        if not f"{path}/".startswith(self._installed):
+            self.look(os.path.abspath(path))
         raise ImportError
 
     def look(self, path: str, slash: str = "") -> None:
@@ -133,15 +151,50 @@ class InputGuard:
             name = os.path.relpath(path, self._staged)
             if slash or not (name in self._known or f"{self._staged}/".startswith(folder)):
                 self._probes[NEARBY, name + slash] = ""
-        elif self.covers(path) or folder.startswith(self._system) or self.caller_kind() != "own":
-            return
-        elif distribution := distribution_of(path):
-            self.want(METADATA + distribution)
-        # Resolving a path asks about every folder above it, and `importlib.metadata` scans some.
-        elif path not in self.search_path and (
-            slash or not any(p.startswith(folder) for p in self._installed + self._scratch)
-        ):
-            self._probes[OUTSIDE, path + slash] = probes.state_of(path + slash)
+        elif not (self._is_known(folder, slash) or path + slash in self._outside):
+            caller, distribution = self.caller_kind(), distribution_of(path)
+            # The toolchain looks for its own files, and its key says which it loads.
+            is_dsl = caller == "toolchain" and (distribution or "/nvidia_cutlass_dsl/" in folder)
+            if caller == "driver" or is_dsl:
+                return
+            if distribution:
+                self.want(METADATA + distribution)
+            elif not self._is_in_digest(path, slash):
+                self._probe(path, slash)
+
+    def _is_known(self, folder: str, slash: str) -> bool:
+        """Return whether a lookup of this path says nothing about the machine's files."""
+        own = self._toolchain + self._scratch + self._ignored
+        if folder.startswith(own) or self._is_standard(folder) or _PER_PROCESS.match(folder):
+            return True
+        # Resolving a path asks about every folder above it.
+        below = self._installed + self._stdlib + own
+        return not slash and (
+            folder[:-1] in self.search_path or any(path.startswith(folder) for path in below)
+        )
+
+    def _is_in_digest(self, path: str, slash: str) -> bool:
+        """Return whether a package's digest shows that `path` exists. It omits empty folders."""
+        files = () if slash else (path, f"{path}/__init__.py")
+        return self.covers(path) and any(map(os.path.isfile, files))
+
+    def _probe(self, path: str, slash: str) -> None:
+        """Record a path's state, under each name that it could have on another machine.
+
+        Code may have spelt the path in full, or made it from a package's `__file__`.
+        """
+        state = self._outside[path + slash] = probes.state_of(path + slash)
+        places = ((name, paths[0]) for name, paths in sorted(self.packages.items()) if paths)
+        shared, name, place = max((os.path.commonpath([p, path]), n, p) for n, p in places)
+        if shared != "/":
+            self._probes[OUTSIDE, f"{name}/{os.path.relpath(path, place)}{slash}"] = state
+        is_beside = path.startswith((sys.prefix + "/", os.path.dirname(place) + "/"))
+        if shared == "/" or not is_beside or (state == ABSENT and not self.covers(path)):
+            self._probes[OUTSIDE, path + slash] = state
+
+    def is_stale(self) -> bool:
+        """Return whether a lookup that this process made would now get another answer."""
+        return any(probes.state_of(path) != state for path, state in self._outside.items())
 
     def look_for_module(self, name: str, folders: Iterable[str], *, any_folder: bool) -> None:
         """Record where an import could find `name`. `any_folder` includes namespace packages."""
@@ -177,15 +230,15 @@ class InputGuard:
         # Placeholders start with an access time of 0, so a read by native code shows too.
         paths.update(p for p in self._placeholders if os.path.isfile(p) and os.stat(p).st_atime)
 
-        faults = []
+        faults, allowed = [], self._ignored + _SYSTEM
         for path in sorted(paths):
-            if "/__pycache__/" in path or not os.path.isfile(path):
+            if not os.path.isfile(path):
                 continue
-            if (path + "/").startswith(self._installed):
+            if (path + "/").startswith(self._installed) and self.covers(path):
                 if os.stat(path).st_ctime_ns > self.checked_at:
                     faults.append(f"{path} changed while the build ran. Build again.")
             elif path in self._placeholders or not (
-                self.covers(path) or (path + "/").startswith(self._system) or distribution_of(path)
+                self.covers(path) or (path + "/").startswith(allowed) or distribution_of(path)
             ):
                 faults.append(
                     f"the compile read {path}, which its cache key does not cover. "
@@ -228,13 +281,11 @@ class _Finder:
             # A staged folder with no __init__.py would otherwise lose to the hidden package.
             spec = None if path else PathFinder.find_spec(name, guard.roots)
         spec = spec or _editable(name, guard.packages.get(name, []))
-        if caller != "toolchain":
+        if caller in ("own", "library"):
             lacking = caller == "own" and not spec
             guard.look_for_module(name.rpartition(".")[2], path or sys.path, any_folder=lacking)
             if lacking and not path:
                 guard.want(name)
-        if spec and spec.origin and type(spec.loader) is SourceFileLoader:
-            spec.loader = _FreshLoader(name, spec.origin)
         return spec
 
 
@@ -257,16 +308,3 @@ def _editable(name: str, paths: list[str]) -> ModuleSpec | None:
     spec = ModuleSpec(name, None)
     spec.submodule_search_locations = folders
     return spec if folders else None
-
-
-class _FreshLoader(SourceFileLoader):
-    """Ignores stale bytecode: Python compares whole seconds and size, so it misses quick edits."""
-
-    def get_code(self, fullname: str) -> CodeType | None:
-        try:
-            cached = os.stat(importlib.util.cache_from_source(self.path))
-            if cached.st_mtime_ns >= os.stat(self.path).st_mtime_ns:
-                return super().get_code(fullname)
-        except OSError:
-            pass
-        return self.source_to_code(self.get_data(self.path), self.path)

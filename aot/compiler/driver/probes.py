@@ -9,16 +9,21 @@ import os
 import re
 import sys
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import Any
 
-from aot.model.digests import digest_json
+from aot.model.digests import digest, digest_json
 
 Probe = Sequence[str]
 NEARBY = "nearby"  # a path relative to the staged sources
-OUTSIDE = "outside"  # an absolute path, with its `state_of`
+OUTSIDE = "outside"  # an absolute path, or `package/path` from a package, with its `state_of`
 INSTALLED = "installed"  # a package or distribution that the key lacks
+ABSENT = "absent"
 # Marks a distribution's name in a list of packages. On its own, it means all distributions.
 METADATA = "metadata_of_"
+
+# A compile may read the machine's settings, so a probe of one holds the digest of its content.
+SETTINGS = ("/etc/", "/usr/lib/os-release/", "/usr/share/zoneinfo/")
 
 FOLDER = -1  # in place of a size
 # The sources are staged this deep, so that a path with `..` still stays in the job's folder.
@@ -37,13 +42,26 @@ def distribution_of(path: str) -> str:
 
 
 def state_of(path: str) -> str:
-    """All that a probe can learn of `path` without reading it."""
-    try:
+    """All that a compile may learn of `path`, other than its times and its owner."""
+    facts: list[object] = []
+    with suppress(OSError, ValueError):
+        facts.append(os.readlink(path))
+    with suppress(OSError, ValueError):
         if path.endswith("/"):
-            return digest_json(sorted(map(ascii, os.listdir(path))))
-        return "folder" if os.path.isdir(path) else str(os.path.getsize(path))
-    except (OSError, ValueError):
-        return "absent"
+            names = sorted({*os.listdir(path)} - {"__pycache__"})
+            facts.append([(name, _size(path + name)) for name in names])
+        elif (size := _size(path)) is not None:
+            facts += [size, os.access(path, os.R_OK), os.access(path, os.X_OK)]
+            if f"{path}/".startswith(SETTINGS) and os.path.isfile(path):
+                with open(path, "rb") as file:
+                    facts.append(digest(file.read()))
+    return digest_json(ascii(facts))[:32] if facts else ABSENT
+
+
+def _size(path: str) -> int | None:
+    with suppress(OSError):
+        return FOLDER if os.path.isdir(path) else os.path.getsize(path)
+    return None
 
 
 def report_stats() -> None:
@@ -61,6 +79,5 @@ def report_stats() -> None:
 
 
 def _report_stat(plain: Callable[..., Any], /, path: Any, *args: Any, **options: Any) -> Any:
-    if options.get("dir_fd") is None:
-        sys.audit("aot.stat", path)
+    sys.audit("aot.stat", path, options.get("dir_fd"))
     return plain(path, *args, **options)

@@ -100,7 +100,7 @@ class _Server:
         wakeup, on_signal = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
         signal.set_wakeup_fd(on_signal, warn_on_full_buffer=False)
         signal.signal(signal.SIGCHLD, lambda *_: None)
-        pending = b""
+        pending, is_used = b"", False
         while True:
             timeout = _WATCH_SECONDS if self.children else None
             ready = select.select([self.requests, wakeup], [], [], timeout)[0]
@@ -111,6 +111,10 @@ class _Server:
                     return
                 *messages, pending = (pending + data).split(b"\n")
                 for message in map(json.loads, messages):
+                    # If what the imports looked for has changed, the client starts a new server.
+                    if is_used and not self.children and self.guard.is_stale():
+                        return
+                    is_used = True
                     if "address" in message:
                         self.stay(message["address"], message["seconds"])
                     elif "checked_at" in message:
@@ -130,9 +134,8 @@ class _Server:
             os.close(self.requests)
             os.close(self.replies)
 
-        # What its imports looked for outside their packages may change before the next build.
-        # And a file that a compile left in the server's own home could reach a later one.
-        if self.guard.report() or self.files() - self.first_files:
+        # A file that a compile left in the server's own home could reach a later one.
+        if self.files() - self.first_files:
             self.shut_down()
         self.requests = wait_for_build(address, seconds, leave)
         self.replies = os.dup(self.requests)
