@@ -96,6 +96,8 @@ class ForkServer:
         idle_seconds: float = 0,
     ) -> None:
         self._lock = threading.Lock()
+        if arch != HOST and not is_capture:  # With no stand-in, QuACK would assume another GPU.
+            env = {"QUACK_ARCH": arch, **env}
         self._idle_seconds, self._address = idle_seconds, None
         self.scratch = Path()  # until there is a server
         always = {name: locate(name) for name in toolchain_packages()}

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from aot.compiler.fingerprint import fingerprint
-from aot.compiler.packages import OWN_FOLDER, locate
+from aot.compiler.packages import OWN_FOLDER, locate, resolve
 from aot.errors import IntegrityError, NotFoundError
 from aot.jobs.staging import check_paths, stage_sources
 from aot.measure.jobs import MeasureJob
@@ -31,6 +31,7 @@ class Workspace:
         self._indexes = cache(partial(releases.read_indexes, store))
         self._recipes = cache(partial(read_recipes, store))
         self._package = cache(lambda name: fingerprint(locate(name)))
+        self._needs = cache(lambda *names: [one.digest for one in resolve(names).values()])
         self._staged: dict[str, str] = {}
         # The verifier's own code is in the cache key, so changing it invalidates old results.
         self._own = fingerprint([str(OWN_FOLDER / part) for part in ("measure", "jobs", "expr")])
@@ -54,6 +55,7 @@ class Workspace:
             built.recipe.variant.to_json(),
             built.check.to_json(),
             [self._package(name) for name in sorted({"numpy", "ml_dtypes", *imports})],
+            self._needs(*imports),
             self._own,
             cuda.driver_version(),
         ]

@@ -138,7 +138,6 @@ GOOD = {
     "plain": {"matrix": {"offset": [30, 50]}, "params": {"offset": "$offset"}},
     "by_name": {"function": "several", "pick": "negate"},
     "by_number": {"function": "several", "matrix": {"nth": [1, 3]}, "pick": "$nth"},
-    "forgotten": {"args": {"factor": None}},
     "fixed": {"args": {"factor": None}, "params": {"factor": 3}},
     "levelled": {"function": "levelled", "matrix": {"form": ["text", "brackets"]}},
     "from_real": {"function": "real"},
@@ -160,6 +159,7 @@ BAD = {
     "target": ({"params": {"options": "--gpu-arch sm_80"}}, "Scale was compiled for sm_80"),
     "name": ({"args": {"z": X}}, "no such parameter. Rename it to one of: x, y, factor."),
     "missing": ({"args": {"x": None}}, "takes 'x' at run time, and args lacks it"),
+    "forgotten": ({"args": {"factor": None}}, "Add it to args, or give its value in params"),
     "nested": ({"function": "nested"}, "takes 'others[1][0]' at run time, and args lacks it"),
     "absent": ({"args": {"bias": X}}, "args.bias is a tensor, and Scale was compiled with None"),
     "constant": ({"args": {"sign": "int32"}}, "compiled with a compile-time int"),
@@ -240,14 +240,12 @@ def test_the_librarys_compiler_options_are_kept(release):
         assert results("optioned") == [-3, 4, 4]
 
 
-def test_a_run_time_scalar_outside_args_comes_from_params_or_is_warned_of(first, release):
-    assert (result_of(release["forgotten"]), result_of(release["fixed"])) == (1, -29)
-    warning, _ = sorted(first[1].warnings)
-    assert "forgotten.yaml: Scale takes 'factor' at run time, and it is now fixed at 0.0" in warning
+def test_a_run_time_scalar_outside_args_comes_from_params(release):
+    assert result_of(release["fixed"]) == -29
 
 
 def test_a_sample_that_is_seen_only_at_its_launch_is_warned_of(first):
-    _, warning = sorted(first[1].warnings)
+    (warning,) = first[1].warnings
     assert "other_launch.yaml: require has m <= 4, and the capture's sample has m = 6" in warning
 
 

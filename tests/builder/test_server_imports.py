@@ -52,14 +52,26 @@ def test_only_the_source_runs_whatever_bytecode_is_beside_it_or_kept(project, si
     assert project.shifted() == 3221
 
 
-def test_a_reference_runs_its_packages_from_their_source(project, site):
+def test_a_reference_runs_and_is_keyed_by_the_source_of_all_that_it_imports(project, site):
     project.write("kernels/constants.py", "FACTOR = 2\n")
     project.write("check.py", "import tables\ndef shift(x):\n    return tables.V * x + 1\n")
     project.append("shift.yaml", "reference: check.py:shift\n")
-    outdate(site / "tables/__init__.py", "V = 2", "V = 3")
+    project.write(site / "tables/__init__.py", "from deeper import V")
+    project.write(site / "tables-1.dist-info/METADATA", "Name: tables\nRequires-Dist: deeper")
+    for name in ("tables", "deeper"):
+        project.write(site / f"{name}-1.dist-info/top_level.txt", name)
+    project.write(site / "deeper.py", "V = 2")
+    project.build(verify=True)
+    outdate(site / "deeper.py", "V = 2", "V = 3")
     with pytest.raises(aot.BuildError) as caught:
         project.build(verify=True)
     assert caught.value.result.verification
+
+
+def test_quack_is_told_the_architecture_where_no_gpu_stands_in(project):
+    project.edit("shift.yaml", "arch: host", "arch: sm_90a")
+    project.append("kernels/constants.py", "import os\nassert os.environ['QUACK_ARCH'] == 'sm_90a'")
+    assert counts(project.build()) == (2, 0)
 
 
 def test_reading_what_a_packages_digest_leaves_out_fails(project, site):

@@ -143,12 +143,11 @@ class Replay:
             value = leaf.value
             if name not in binder.values:
                 # Libraries compile with a placeholder, such as an epsilon of zero.
-                self.warnings.append(
-                    f"{what} takes {name!r} at run time, and it is now fixed at "
-                    f"{getattr(value, 'value', value)}. Add it to args"
+                raise Refusal(
+                    f"{what} takes {name!r} at run time, and args lacks it. Add it to args"
                     + (", or give its value in params." if name.isidentifier() else ".")
                 )
-            elif name not in binder.used:
+            if name not in binder.used:
                 binder.used.add(name)
                 value = binder.values[name]
             if name.isidentifier():
