@@ -20,8 +20,8 @@ from aot.compiler.driver import probes
 from aot.compiler.driver.probes import ABSENT, INSTALLED, METADATA, NEARBY, OUTSIDE, distribution_of
 
 _SYSTEM = ("/proc/", "/sys/", "/dev/", *probes.SETTINGS)
-# These paths mean something else in every process.
-_PER_PROCESS = re.compile(r"/proc/($|\d+/|(thread-)?self/)|/dev/(fd|pts|tty|std\w+)/")
+# These paths mean something else in every process, or the same on every machine.
+_NO_INPUT = re.compile(r"/proc/($|\d+/|(thread-)?self/)|/dev/(fd|pts|tty|null|urandom|std\w+)/")
 _DRIVER = os.path.dirname(__file__) + "/"
 # A package's digest leaves these folders out.
 _UNKEYED = re.compile(r"/(__pycache__|\.git)/")
@@ -66,6 +66,7 @@ class InputGuard:
         self._opened: set[str] = set()
         self._probes: dict[tuple[str, str], str] = {}
         self._outside: dict[str, str] = {}  # each probed absolute path, and its first state
+        self._settled: set[str] = set()  # those, and the others that need no second look
         self._staged, self._known = "", set[str]()
         self._placeholders: set[str] = set()
         self.roots: list[str] = []  # of the staged sources
@@ -151,7 +152,7 @@ class InputGuard:
             name = os.path.relpath(path, self._staged)
             if slash or not (name in self._known or f"{self._staged}/".startswith(folder)):
                 self._probes[NEARBY, name + slash] = ""
-        elif not (self._is_known(folder, slash) or path + slash in self._outside):
+        elif not (path + slash in self._settled or self._is_known(folder, slash)):
             caller, distribution = self.caller_kind(), distribution_of(path)
             # The toolchain looks for its own files, and its key says which it loads.
             is_dsl = caller == "toolchain" and (distribution or "/nvidia_cutlass_dsl/" in folder)
@@ -159,13 +160,15 @@ class InputGuard:
                 return
             if distribution:
                 self.want(METADATA + distribution)
-            elif not self._is_in_digest(path, slash):
+                return
+            self._settled.add(path + slash)
+            if not self._is_in_digest(path, slash):
                 self._probe(path, slash)
 
     def _is_known(self, folder: str, slash: str) -> bool:
         """Return whether a lookup of this path says nothing about the machine's files."""
         own = self._toolchain + self._scratch + self._ignored
-        if folder.startswith(own) or self._is_standard(folder) or _PER_PROCESS.match(folder):
+        if folder.startswith(own) or self._is_standard(folder) or _NO_INPUT.match(folder):
             return True
         # Resolving a path asks about every folder above it.
         below = self._installed + self._stdlib + own
