@@ -11,6 +11,7 @@ import cutlass.cute as cute
 from cutlass import BFloat16, Float8E4M3FN, Float8E5M2, Float16, Float32, Int64, Uint16, Uint32
 
 from aot.kernels import conversions as cvt
+from aot.model.spec import Signature
 
 CHUNK = 8
 WIDE = (Float16, BFloat16, Float32)
@@ -83,6 +84,13 @@ def peak(loaded: Sequence[cute.TensorSSA], dtype: type[cutlass.Numeric]) -> Uint
     if dtype is Float16:
         return Float32(Uint16(largest).bitcast(Float16)).bitcast(Uint32)
     return largest << 16
+
+
+def check_dense(signature: Signature | None) -> None:
+    """A trace cannot always tell a padded tensor from a dense one, but the manifest can."""
+    for tensor in signature.tensors if signature else ():
+        if tensor.order is None and tensor.shape[1:]:
+            raise ValueError(f"{tensor.name} must be dense and row-major. Remove its layout.")
 
 
 def check_matrix(

@@ -15,6 +15,7 @@ from aot.kernels.conversions import (
 )
 from aot.kernels.minifloat import E2M1
 from aot.model.arch import HOST
+from aot.model.spec import Signature
 
 _THREADS = 128
 # Values that a thread loads before it stores any, to hide memory latency.
@@ -32,6 +33,7 @@ class Quantise:
         arch: The target architecture, which the build supplies.
         block: How many values share a scale: 16 or 32.
         software: Use the software conversions even if the target has instructions for them.
+        signature: The variant's arguments, which the build supplies.
 
     Raises:
         ValueError: At compile time, if `block` or one of `args` is unsupported.
@@ -47,7 +49,10 @@ class Quantise:
           scale: {dtype: float8_e8m0fnu, shape: [m, 128], out: true}
     """
 
-    def __init__(self, arch: str, block: int, software: bool = False) -> None:
+    def __init__(
+        self, arch: str, block: int, software: bool = False, signature: Signature | None = None
+    ) -> None:
+        chunks.check_dense(signature)
         if block not in (16, 32):
             raise ValueError(f"block is {block!r}. Make it 16 or 32.")
         self.host, self.block, self.software = arch == HOST, block, software

@@ -10,6 +10,7 @@ from aot.kernels.chunks import CHUNK, FP8, WIDE
 from aot.kernels.minifloat import E4M3, E5M2
 from aot.kernels.rows import Team
 from aot.model.arch import HOST
+from aot.model.spec import Signature
 
 # Chunks that a thread keeps in registers. More would lower occupancy, so only long rows use
 # twice as many. Any part of a row that still does not fit is read twice.
@@ -53,6 +54,7 @@ class Quantise:
     Args:
         arch: The target architecture, which the build supplies.
         software: Use the software conversions even if the target has instructions for them.
+        signature: The variant's arguments, which the build supplies.
 
     Raises:
         ValueError: At compile time, if `args` has an unsupported dtype, shape, layout or alignment.
@@ -67,7 +69,10 @@ class Quantise:
           scale: {dtype: float32, shape: [m], out: true}
     """
 
-    def __init__(self, arch: str, software: bool = False) -> None:
+    def __init__(
+        self, arch: str, software: bool = False, signature: Signature | None = None
+    ) -> None:
+        chunks.check_dense(signature)
         self.host, self.software = arch == HOST, software
 
     @cute.jit
@@ -154,6 +159,7 @@ class Dequantise:
     Args:
         arch: The target architecture, which the build supplies.
         software: Use the software conversions even if the target has instructions for them.
+        signature: The variant's arguments, which the build supplies.
 
     Raises:
         ValueError: At compile time, if `args` has an unsupported dtype, shape, layout or alignment.
@@ -168,7 +174,10 @@ class Dequantise:
           y: {dtype: bfloat16, shape: [m, 4096], out: true}
     """
 
-    def __init__(self, arch: str, software: bool = False) -> None:
+    def __init__(
+        self, arch: str, software: bool = False, signature: Signature | None = None
+    ) -> None:
+        chunks.check_dense(signature)
         self.host, self.software = arch == HOST, software
 
     @cute.jit

@@ -1,13 +1,13 @@
 """Find variants that accept the same call but pass different values to their kernel.
 
 Each variant's calls lie within bounds on its sizes. A k-d split of those bounds sets most pairs
-aside, and only for the rest is there a search for sizes that both variants accept.
+aside. For the rest there is a search for sizes that both accept, and then a proof that none exist.
 """
 
 import itertools
 import math
-from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from aot.manifest.model import Point
@@ -22,10 +22,11 @@ from aot.model.spec import Signature, Tensor
 # The work allowed, where comparing one pair costs 1: a fixed amount, and more for each variant.
 _WORK, _WORK_EACH = 50_000, 3
 _FAILED_SEARCH = 200
+_MOST_TRIED = 5_000  # values, in a proof that tries them all
 _ANY = -math.inf, math.inf
 _MIRRORED = {"==": "==", "<": ">", "<=": ">=", ">": "<", ">=": "<="}
 
-Bounds = dict[Term, tuple[float, float]]
+Bounds = dict[object, tuple[float, float]]
 
 
 class _Item(NamedTuple):
@@ -74,21 +75,12 @@ def _types_and_bounds(arch: str, signature: Signature) -> tuple[object, Bounds]:
             bounds[place] = size, size
         else:
             places.setdefault(size, place)
-    for term in signature.require:
-        match conditions.substitute(term, places):
-            case (op, int(number), subject) if op in _MIRRORED:
-                op = _MIRRORED[op]
-            case (op, subject, int(number)) if op in _MIRRORED:
-                pass
+    terms = [conditions.substitute(term, places) for term in signature.require]
+    for term in terms[:]:
+        match term:
             case ("==", a, ("*", int(number), str(b)) | ("*", str(b), int(number))):
-                op, subject = "==", ("//", a, b)
-            case _:
-                continue
-        low, high = bounds.get(subject, _ANY)
-        bounds[subject] = (
-            low if "<" in op else max(low, number + (op == ">")),
-            high if ">" in op else min(high, number - (op == "<")),
-        )
+                terms.append(("==", ("//", a, b), number))
+    bounds = _bounds(terms) | bounds
     types = ((a.dtype, len(a.shape)) if isinstance(a, Tensor) else type(a) for a in signature.call)
     return tuple(types), bounds
 
@@ -130,11 +122,11 @@ class _Search:
                 if set(chips_that_run(a.variant.arch)).isdisjoint(chips_that_run(b.variant.arch)):
                     continue
                 if call := self._common_call(a.variant.signature, b.variant.signature):
-                    return f"{spell_point(a.labels)} and {spell_point(b.labels)} both accept {call}"
+                    return f"{spell_point(a.labels)} and {spell_point(b.labels)} {call}"
         return None
 
     def _common_call(self, a: Signature, b: Signature) -> str | None:
-        """Non-empty shapes that both accept. Addresses and paddings never rule a call out."""
+        """Say which non-empty shapes both accept. Addresses and paddings never rule a call out."""
         same: dict[str, Term] = {}
 
         def root(term: Term) -> Term:
@@ -154,22 +146,104 @@ class _Search:
                     same[x] = y
             terms += (conditions.substitute(term, names) for term in signature.require)
         sizes: Sizes = defaultdict(lambda: 1)
+        is_decided = True
         for part in _independent(list(dict.fromkeys(map(root, terms)))):
             if (solved := self._solve(part)) is None:
                 return None
             sizes.update(solved)
+            is_decided &= bool(solved) or not conditions.names(part[0])
+        if not is_decided:
+            return "have conditions that could not be shown to exclude each other"
         found = (conditions.evaluate(root(place), sizes) for place in _places(a))
-        return ", ".join(f"{t.name}{[next(found) for _ in t.shape]}" for t in a.tensors)
+        shapes = (f"{t.name}{[next(found) for _ in t.shape]}" for t in a.tensors)
+        return f"both accept {', '.join(shapes)}"
 
     def _solve(self, terms: tuple[Term, ...]) -> Sizes | None:
+        """Sizes that meet `terms`. They are None if none can, and empty if that is undecided."""
         names = tuple(dict.fromkeys(name for term in terms for name in conditions.names(term)))
         if not names:
             return {} if conditions.evaluate(terms[0], {}) else None
         if terms not in self._solved:
             signature = Signature((Tensor("", "", names, None, 1, False),), terms)
-            found = self._solved[terms] = solve(signature, dict.fromkeys(names, 1))
+            found = solve(signature, dict.fromkeys(names, 1))
             self.work -= _FAILED_SEARCH if found is None and len(names) > 1 else 5
+            # Only a size has a dot in its name. A stride or an integer may be 0 or negative.
+            positive: list[Term] = [(">=", name, 1) for name in names if "." in name]
+            self._solved[terms] = found or (None if self._excludes([*terms, *positive]) else {})
         return self._solved[terms]
+
+    def _excludes(self, terms: list[Term]) -> bool:
+        """Whether it can be proved that no values meet all of `terms`."""
+        self.work -= 0.1
+        if 0 in terms or self.work < 0:
+            return 0 in terms
+        for at, term in enumerate(terms):
+            rest = terms[:at] + terms[at + 1 :]
+            match term:
+                case ("and", a, b):
+                    return self._excludes([a, b, *rest])
+                case ("or", a, b):
+                    return self._excludes([a, *rest]) and self._excludes([b, *rest])
+                case ("==", str(name), b) | ("==", b, str(name)) if name not in conditions.names(b):
+                    return self._excludes([conditions.substitute(one, {name: b}) for one in rest])
+        bounds = _bounds(terms)
+        if any(low > high for low, high in bounds.values()):
+            return True
+        names = list(dict.fromkeys(name for term in terms for name in conditions.names(term)))
+        return any(_none_fits(one, terms, bounds) for one in (*([n] for n in names), names))
+
+
+def _none_fits(names: list[str], terms: list[Term], bounds: Bounds) -> bool:
+    """Try every value of `names` that the bounds allow, or else every remainder."""
+    own = [term for term in terms if {*conditions.names(term)} <= {*names}]
+    spans = [bounds.get(name, _ANY) for name in names]
+    if math.prod(high - low + 1 for low, high in spans) > _MOST_TRIED:
+        periods: dict[Term, int] = {}
+        for term in own:
+            match term:
+                case (_, ("%", str(), int(period)), int()):
+                    periods[term] = period
+        own, spans = [*periods], [(0, math.lcm(*periods.values()))] * len(names)
+    tried = (range(int(low), int(high) + 1) for low, high in spans)
+    return math.prod(high - low + 1 for low, high in spans) <= _MOST_TRIED and not any(
+        all(conditions.evaluate(term, dict(zip(names, values, strict=True))) for term in own)
+        for values in itertools.product(*tried)
+    )
+
+
+def _bounds(terms: Iterable[Term]) -> Bounds:
+    """The bounds that comparisons put on sums. Equal sums share a key, however they are written."""
+    bounds: Bounds = {}
+    for term in terms:
+        if not (isinstance(term, tuple) and term[0] in _MIRRORED):
+            continue
+        op, parts = term[0], _summands(("-", *term[1:]))
+        number = -parts.pop(1, 0)
+        ordered = sorted(((one, times) for one, times in parts.items() if times), key=repr)
+        scale = math.gcd(*(times for _, times in ordered)) or 1
+        if ordered and ordered[0][1] < 0:
+            op, scale = _MIRRORED[op], -scale
+        key = tuple((one, times // scale) for one, times in ordered)
+        subject = key[0][0] if len(key) == 1 else key
+        down, up = number // scale, -(-number // scale)
+        low, high = bounds.get(subject, _ANY if key else (0, 0))
+        bounds[subject] = (
+            low if "<" in op else max(low, down + 1 if op == ">" else up),
+            high if ">" in op else min(high, up - 1 if op == "<" else down),
+        )
+    return bounds
+
+
+def _summands(term: Term, times: int = 1) -> Counter[Term]:
+    """A term as a sum of multiples, in which a number is a multiple of 1."""
+    match term:
+        case ("+" | "-" as op, a, b):
+            total = _summands(a, times)
+            total.update(_summands(b, times if op == "+" else -times))
+            return total
+        case ("*", int(number), a) | ("*", a, int(number)):
+            return _summands(a, times * number)
+    return Counter({1: term * times} if isinstance(term, int) else {term: times})
 
 
 def _layout_conditions(a: Signature, b: Signature) -> Iterator[Term]:

@@ -140,12 +140,12 @@ class _ManifestReader:
             undeclared = []
         effects = reach.effects(undeclared, uses, self["expr"], points, self.folder)
         for guessed, example in ambiguity.find(points, selectors, effects).items():
-            self.warnings.append(
-                f"{self.path}:{self['matrix'].value[guessed].key_line}: matrix.{guessed}: "
-                f"{example}, so the loader chooses the {guessed} that the kernel gets. If it "
-                f"changes the result, add `selectors: [{guessed}]`, and callers must name it. "
-                f"If not, add `interchangeable: [{guessed}]`."
+            message = (
+                f"{example}, so the loader would have to guess the {guessed} that the kernel gets. "
+                f"If it changes the result, add `selectors: [{guessed}]`, and callers must name "
+                f"it. If not, add `interchangeable: [{guessed}]`."
             )
+            self.problems.add(self["matrix"].value[guessed].key_line, f"matrix.{guessed}", message)
         summary = summarise(self.root, grid, [point.variant for point in points], self.folder)
         if candidates and tuned:
             points = list(self.candidates(make_points, grid, tuned))

@@ -20,6 +20,7 @@ from aot.measure.arrays import CheckError, convert, draw, storage_dtype
 from aot.model import conditions
 from aot.model.check import CheckSpec
 from aot.model.digests import digest_json
+from aot.model.dtypes import Table
 from aot.model.groups import as_tuples, nest, path_of
 from aot.model.labels import Label
 from aot.model.sizes import Sample, shape_of
@@ -270,7 +271,7 @@ def _decode(value: Any, name: str) -> Any:
         case list():
             return tuple(_decode(item, name) for item in value)
         case {"map": pairs}:
-            return {key: _decode(item, name) for key, item in pairs}
+            return Table.of({key: _decode(item, name) for key, item in pairs})
         case {"dtype": dtype}:
             return storage_dtype(dtype).type
         case {"float": text}:

@@ -1,6 +1,6 @@
 """The element types: their names, spellings and DLPack codes."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 INT, UINT, FLOAT, BFLOAT, BOOL = 0, 1, 2, 4, 6
 
@@ -72,3 +72,32 @@ def find_dtype(text: str, *, expected: bool = True) -> str | None:
     if module and module not in _MODULES:
         return None
     return _SPELLINGS.get(word) or (_WORDS.get(word) if expected or module else None)
+
+
+class Table(dict[Any, Any]):
+    """A manifest's mapping. A dtype, as a type or in any spelling, finds the key that names it."""
+
+    __slots__ = ()
+
+    @classmethod
+    def of(cls, items: dict[Any, Any]) -> dict[Any, Any]:
+        """A mapping in which no key names a dtype stays a plain dict."""
+        return cls(items) if any(find_dtype(str(key)) for key in items) else items
+
+    def _key(self, key: Any) -> Any:
+        dtype = find_dtype(getattr(key, "__name__", str(key)), expected=not isinstance(key, str))
+        if not dtype or (isinstance(key, str) and super().__contains__(key)):
+            return key
+        found = [own for own in self if isinstance(own, str) and find_dtype(own) == dtype]
+        if found[1:]:
+            raise ValueError(f"the keys {' and '.join(found)} both name {dtype}. Keep one.")
+        return found[0] if found else key
+
+    def __getitem__(self, key: Any) -> Any:
+        return super().__getitem__(self._key(key))
+
+    def __contains__(self, key: Any) -> bool:
+        return super().__contains__(self._key(key))
+
+    def get(self, key: Any, default: Any = None) -> Any:
+        return super().get(self._key(key), default)

@@ -12,7 +12,7 @@ from aot.model.digests import digest_json
 from aot.runtime.interface import Interface, route_of
 from aot.runtime.kernel import Route
 from aot.runtime.locks import lock
-from aot.torch.allocating import define_allocating, define_backward
+from aot.torch.allocating import define_allocating, define_backward, define_functional
 from aot.torch.gradients import Formula
 from aot.torch.library import LIBRARY
 from aot.torch.writing import define_writing
@@ -50,7 +50,8 @@ def functional(kernel: Callable[..., None]) -> Callable[..., Any]:
     """Return a PyTorch operator that allocates the kernel's outputs and returns them.
 
     The operator takes the manifest's `args` without the `out` tensors, and returns one tensor or a
-    tuple. Outputs start uninitialised, so use `operator` for a kernel that reads its outputs.
+    tuple. Outputs start uninitialised, so use `operator` for a kernel that reads its outputs. A
+    backward pass that reaches it raises `UsageError`, unless you register a formula.
 
     Args:
         kernel: The result of `kernels[name]` or `kernels.get(name, ...)`.
@@ -65,7 +66,7 @@ def functional(kernel: Callable[..., None]) -> Callable[..., Any]:
         >>> scale(torch.ones(2), 3.0)
         tensor([3., 3.])
     """
-    return _once(kernel, define_allocating)
+    return _once(kernel, define_functional)
 
 
 def differentiable(

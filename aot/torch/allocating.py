@@ -57,6 +57,28 @@ def define_allocating(interface: Interface, suffix: str = "") -> Any:
     return op
 
 
+def define_functional(interface: Interface) -> Any:
+    """With no formula at all, torch would only warn and leave this term out of a gradient."""
+
+    def note_inputs(ctx: Any, inputs: Sequence[Any], output: Any) -> None:
+        ctx.shapes = [getattr(one, "shape", None) for one in inputs]
+
+    def refuse(ctx: Any, *gradients: Any) -> Any:
+        # An operator raises the error, so that a compiler can trace this with no backward pass.
+        name = f"an output of {interface.route.kernel.name!r}"
+        never: Any = sum(
+            torch.ops.aot.refuse_gradient(one, name).float().sum() for one in gradients
+        )
+        pairs = zip(ctx.shapes, ctx.needs_input_grad, strict=True)
+        return tuple(never.expand(shape) if is_needed else None for shape, is_needed in pairs)
+
+    op = define_allocating(interface)
+    torch.library.register_autograd(op, refuse, setup_context=note_inputs, lib=LIBRARY)
+    # In some versions of torch, this record would keep a user from registering a real formula.
+    torch.library._impls.discard(f"aot/{op.name().partition('::')[2]}/Autograd")
+    return op
+
+
 def define_backward(interface: Interface) -> Any:
     """With no formula of its own, torch would only warn and leave its term out."""
 

@@ -76,7 +76,7 @@ class _Overwritten(torch.autograd.Function):  # type: ignore[misc]
 
 def _refuse_gradient(gradient: Any, name: str) -> Any:
     raise UsageError(
-        f"a gradient reached {name}, which a kernel overwrote, and aot.torch.operator has no "
+        f"a gradient reached {name}, which a kernel overwrote, and its operator has no "
         "backward formula. Detach it, or use aot.torch.differentiable."
     )
 

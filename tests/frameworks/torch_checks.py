@@ -208,10 +208,26 @@ def test_writes_that_hide_nothing_from_autograd_keep_their_gradients(kernels):
     assert torch.equal(gradient, 2 * x)
 
 
-def test_backward_warns_until_a_formula_is_registered(kernels):
+@pytest.mark.parametrize("compiled", [False, True])
+def test_a_gradient_is_never_left_out_of_a_sum(affine, compiled):
+    op, (x, w) = functional(affine), operands()
+
+    def model(x, w):
+        return x + op(x, w, 1.0)
+
+    expected = model(x, w)
+    model = torch.compile(model, fullgraph=True, backend="aot_eager") if compiled else model
+    y = model(x.requires_grad_(), w)
+    assert torch.equal(y, expected)
+    with pytest.raises(aot.UsageError, match=r"a gradient reached an output of 'affine\.v2'"):
+        y.sum().backward()
+
+
+@pytest.mark.filterwarnings("ignore:(?s).*Overriding a previously registered kernel")
+def test_backward_raises_until_a_formula_is_registered(kernels):
     convert = functional(kernels.get("convert", to="float32"))
     x = torch.ones(2, 2, requires_grad=True)
-    with pytest.warns(UserWarning, match="autograd kernel was not registered"):
+    with pytest.raises(aot.UsageError, match="no backward formula"):
         convert(x).sum().backward()
     torch.library.register_autograd(convert, lambda context, gradient: gradient)
     (3 * convert(x)).sum().backward()

@@ -111,6 +111,9 @@ MISTAKES = [
     ("fp8", {"scale": "{dtype: float16, shape: [m]}"}, "scale must be a float32 vector"),
     ("fp4", {"q": "{dtype: uint8, shape: [m, 64]}"}, "the shape of q is [m, n / 2]"),
     ("fp4", {"q": "{dtype: uint8, shape: [m, 32], layout: strided}"}, "dense and row-major"),
+    ("fp4", {"q": "{dtype: uint8, shape: [m, p], layout: strided}"}, "q must be dense"),
+    ("fp4", {"scale": "{dtype: float8_e4m3fn, shape: [m, b], strides: [s, 1]}"}, "must be dense"),
+    ("fp8", {"x": "{dtype: f16, shape: [m, 64], strides: [_, 1], stride_multiple: 64}"}, "dense"),
     ("fp4", {"tensor_scale": "float32"}, "take no tensor_scale"),
 ]
 

@@ -1,4 +1,4 @@
-"""Variants that accept the same call: the warning, and declaring what an axis means."""
+"""Variants that accept the same call: the error, and declaring what an axis means."""
 
 import itertools
 import random
@@ -48,10 +48,14 @@ def read(project, values, tensor="shape: [m, n]", rest="", entry="entry: k.py:ta
     return load([path])[0]
 
 
-def warned(manifest):
-    """The axes that are warned of, each with its example."""
-    pattern = r"matrix\.(\w+): (?:.* both accept )?(.*), so the loader"
-    return dict(re.search(pattern, warning).groups() for warning in manifest.warnings)
+def refused(*arguments, **named):
+    """The axes that must be declared, each with its example."""
+    try:
+        read(*arguments, **named)
+    except aot.ManifestError as error:
+        pattern = r"matrix\.(\w+): (?:.* both accept )?(.*), so the loader"
+        return dict(re.search(pattern, str(problem)).groups() for problem in error.problems)
+    return {}
 
 
 @pytest.mark.parametrize(
@@ -82,8 +86,21 @@ def warned(manifest):
     ],
 )
 def test_variants_overlap_when_one_call_suits_both(project, values, tensor, require, call):
-    manifest = read(project, values, tensor, f"require: {require}")
-    assert (manifest.selectors, warned(manifest)) == ([], {"v": call} if call else {})
+    arguments = project, values, tensor, f"require: {require}"
+    assert refused(*arguments) == ({"v": call} if call else {})
+    assert call or read(*arguments).selectors == []
+
+
+@pytest.mark.parametrize(
+    ("tensor", "values"),
+    [
+        ("shape: [n]", "[n % 1009 == 500, n % 1013 == 700]"),  # both accept 970149
+        ("shape: [m, n]", "[m * n == 1022117, m > 1 and n > 1]"),  # 1009 by 1013
+        ("shape: [n], strides: [s]", "[s <= 0, s < 1]"),
+    ],
+)
+def test_an_overlap_that_the_search_misses_must_still_be_declared(project, tensor, values):
+    assert list(refused(project, values, tensor, "require: $v")) == ["v"]
 
 
 def test_overlap_agrees_with_trying_every_small_shape(project):
@@ -108,11 +125,13 @@ def test_overlap_agrees_with_trying_every_small_shape(project):
 
     for _ in range(200):
         values = {label: value() for label in "abc"}
-        manifest = read(project, values, "shape: $v.shape", "require: $v.terms")
-        if not manifest.selectors:
+        arguments = project, values, "shape: $v.shape"
+        found = refused(*arguments, "require: $v.terms")
+        if found or not read(*arguments, "require: $v.terms").selectors:
+            manifest = read(*arguments, "require: $v.terms\ninterchangeable: v")
             calls = [set(accepted(point.variant.signature)) for point in manifest.points]
             common = set().union(*(a & b for a, b in itertools.combinations(calls, 2)))
-            assert warned(manifest).get("v") in (common or {None}), values
+            assert found.get("v") in (common or {None}), values
             seen.add(bool(common))
     assert seen == {True, False}
 
@@ -140,12 +159,11 @@ def test_overlap_agrees_with_trying_every_small_shape(project):
         ("expr: {x: $v.step}", "", True),
     ],
 )
-def test_only_an_axis_that_may_reach_the_kernel_is_warned_of(project, entry, rest, reaches):
+def test_only_an_axis_that_may_reach_the_kernel_must_be_declared(project, entry, rest, reaches):
     values = "[{step: 2, same: 1, name: ignores, offsets: auto}, "
     values += "{step: 4, same: 1, name: Ignores, offsets: int64}]"
     rest += "\nrequire: n % $v.step == 0"
-    manifest = read(project, values, "shape: [n], out: true", rest, entry)
-    assert list(warned(manifest)) == ["v"] * reaches
+    assert list(refused(project, values, "shape: [n], out: true", rest, entry)) == ["v"] * reaches
 
 
 @pytest.mark.parametrize(
@@ -154,14 +172,14 @@ def test_only_an_axis_that_may_reach_the_kernel_is_warned_of(project, entry, res
 )
 def test_an_expression_is_reached_by_name_and_by_broadcasting(project, values, expr, reaches):
     tensor = "shape: [m, n], out: true}, b: {dtype: f32, shape: [$v], align: $w"
-    manifest = read(project, f"{values}, w: [4, 8]", tensor, entry=f"expr: {{x: {expr}}}")
-    assert list(warned(manifest)) == ["w" if "w" in expr else "v"] * reaches
+    found = refused(project, f"{values}, w: [4, 8]", tensor, entry=f"expr: {{x: {expr}}}")
+    assert list(found) == ["w" if "w" in expr else "v"] * reaches
 
 
 @pytest.mark.parametrize(("other", "overlaps"), [("sm_90", True), ("sm_100", False)])
 def test_architectures_overlap_when_one_chip_runs_both(project, other, overlaps):
     rest = f"require: n % $v == 0\nexclude: [{{arch: sm_90a, v: 2}}, {{arch: {other}, v: 4}}]"
-    assert bool(read(project, "[2, 4]", rest=rest, arch=f"[sm_90a, {other}]").warnings) == overlaps
+    assert bool(refused(project, "[2, 4]", rest=rest, arch=f"[sm_90a, {other}]")) == overlaps
 
 
 @pytest.mark.parametrize(
@@ -180,8 +198,10 @@ def test_architectures_overlap_when_one_chip_runs_both(project, other, overlaps)
 )
 def test_a_declaration_settles_its_own_axis(project, rest, selectors, axes):
     rest += "\nrequire: [n % $v == 0, m % $w == 0]"
-    manifest = read(project, "[2, 4], w: [2, 4], hidden: [0, 1]", rest=rest)
-    assert (manifest.selectors, list(warned(manifest))) == (selectors, axes)
+    values = "[2, 4], w: [2, 4], hidden: [0, 1]"
+    assert list(refused(project, values, rest=rest)) == axes
+    rest = f"{rest}\ninterchangeable: {axes}" if axes else rest
+    assert read(project, values, rest=rest).selectors == selectors
 
 
 @pytest.mark.parametrize(
@@ -204,25 +224,24 @@ def test_many_variants_that_never_overlap_are_all_told_apart(project):
     assert read(project, values, "shape: [$v, n]", "require: $w.0 <= n < $w.1").warnings == ()
 
 
-def test_an_axis_that_cannot_be_decided_in_time_is_warned_of(project, monkeypatch):
-    arguments = str(list(range(1, 20))), "shape: [m, n]", "require: m == n + $v"
+def test_an_axis_that_cannot_be_decided_in_time_must_be_declared(project, monkeypatch):
+    arguments = str(list(range(1, 20))), "shape: [m, n]", "require: n in ($v, $v + 19)"
     assert read(project, *arguments).warnings == ()
-    monkeypatch.setattr("aot.manifest.ambiguity._WORK", 1000)
-    assert "too many variants" in warned(read(project, *arguments))["v"]
+    monkeypatch.setattr("aot.manifest.ambiguity._WORK", 100)
+    assert "too many variants" in refused(project, *arguments)["v"]
 
 
-def test_the_loader_chooses_unless_the_axis_is_a_selector(project):
+def test_the_loader_chooses_only_an_axis_that_is_declared_interchangeable(project):
     project.edit("shift.yaml", "[float32, float64]\nparams: {step: 1}", "float32\n  step: [2, 4]")
     project.append("shift.yaml", "require: n % $step == 0\n")
-    (warning,) = project.build().warnings
-    assert project.json("check", project.folder)["warnings"] == [warning]
-    assert "shift.yaml:6: matrix.step: " in warning
-    assert "`selectors: [step]`" in warning and "`interchangeable: [step]`" in warning
-    assert project.shifted() == 24
+    with pytest.raises(aot.ManifestError, match=r"shift.yaml:6: matrix.step: ") as caught:
+        project.build()
+    assert "`selectors: [step]`" in str(caught.value)
+    assert "`interchangeable: [step]`" in str(caught.value)
+    assert not (project.store / "tags").exists()
 
     project.append("shift.yaml", "interchangeable: [step]\n")
-    before, built = project.open().digest, project.build()
-    assert (built.warnings, built.release) == ([], before)
+    assert (project.build().warnings, project.shifted()) == ([], 24)
 
     project.edit("shift.yaml", "interchangeable", "selectors")
     built = project.build()

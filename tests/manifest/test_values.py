@@ -81,6 +81,53 @@ def test_a_kernel_finds_its_keys_and_a_caller_its_zero(project):
         assert y.tolist() == [1, 9, 5, sign]
 
 
+def test_a_dtype_finds_its_entry_in_the_kernel_and_in_the_reference(project):
+    project.write(
+        "k.py",
+        """
+        import cutlass
+        import cutlass.cute as cute
+
+        @cute.jit
+        def inner(y, table: cutlass.Constexpr):
+            for at in range(3, y.shape[0]):
+                if at > 0:
+                    y[at] = y.element_type(table.get(y.element_type, -1))
+
+        @cute.jit
+        def look(y, dtype, table, nested):
+            y[0] = dtype(table[dtype] + table.get(cutlass.Int8, 100))
+            y[1] = dtype(nested[0]["by"].get(dtype, -1) + (dtype in table))
+            y[2] = dtype(table["fp32"] + table.get("float64") + sum(table.values()))
+            inner(y, table)
+        """,
+    )
+    project.write(
+        "r.py",
+        """
+        def look(dtype, table, nested):
+            return [table[dtype] + 100, nested[0]["by"].get(dtype, -1) + 1, 16, table[dtype]]
+        """,
+    )
+    project.write(
+        "shift.yaml",
+        """
+        kernel: look
+        entry: k.py:look
+        arch: host
+        matrix: {dtype: [float32, float64]}
+        params: {table: {fp32: 3, float64: 5}, nested: [{by: {torch.float32: 7, double: 9}}]}
+        args: {y: {dtype: $dtype, shape: [n], out: true}}
+        require: n == 4
+        reference: r.py:look
+        """,
+    )
+    project.build(verify=True)
+    for dtype, expected in ((np.float32, [103, 8, 16, 3]), (np.float64, [105, 10, 16, 5])):
+        project.open()["look"](y := np.zeros(4, dtype))
+        assert y.tolist() == expected
+
+
 @pytest.mark.parametrize(
     ("labels", "value", "position"),
     [

@@ -16,11 +16,14 @@ from typing import Any
 import cutlass
 import cutlass.cute as cute
 
-from aot.model.dtypes import DTYPES
+from aot.compiler.driver import dsl
+from aot.model.dtypes import DTYPES, Table
 from aot.model.groups import Group, as_tuples, nest
 from aot.model.recipe import SourceFiles
 from aot.model.structs import Struct
 from aot.model.variant import Import, Variant
+
+dsl.treat_as_dict(Table)
 
 
 class Refusal(Exception):
@@ -86,7 +89,7 @@ class Binder:
             case {"float": text}:
                 return float(text)
             case {"map": pairs}:
-                return {key: self._decode(item) for key, item in pairs}
+                return Table.of({key: self._decode(item) for key, item in pairs})
         return value
 
     def call(self, function: Callable[..., Any], what: str, given: Mapping[str, Any]) -> Any:

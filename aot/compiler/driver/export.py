@@ -55,7 +55,8 @@ def compile_recipe(recipe: Recipe, path: Path) -> list[str]:
     if variant.kind == "capture":
         return _compile_capture(recipe, function, binder, path)
     if variant.kind == "factory" or inspect.isclass(function):
-        function = binder.call(function, what, {})
+        is_ours = variant.entry.source.startswith("aot.kernels.")
+        function = binder.call(function, what, {"signature": variant.signature} if is_ours else {})
         what = f"what {what} returns" if variant.kind == "factory" else f"{what}.__call__"
 
     def body(*args: Any) -> None:

@@ -12,6 +12,7 @@ from collections.abc import Collection, Iterable, Sequence
 from typing import Any, NamedTuple
 
 from aot.compiler.driver import dsl
+from aot.compiler.driver.products import LEAF, Products, split_modes
 from aot.model import conditions
 from aot.model.conditions import Term
 from aot.model.spec import INT32_MAX, Signature, Tensor
@@ -24,7 +25,6 @@ _COORD = re.compile(r'!cute\.coord<"([^"]*)"')
 # A shape and its strides, as a type spells them: `(?,4096):(4096,1)`.
 _LAYOUT = re.compile(r'!cute\.(?:layout<|memref<[^"]*\b(?:gmem|generic)\b[^"]*)"([^":]*):([^"]*)"')
 _GLOBAL_POINTER = re.compile(r"!cute\.ptr<[^<>]*\b(?:gmem|generic)\b")
-_LEAF = re.compile(r"[^(),]+")
 _PRODUCTS = ("arith.muli", "cute.tuple_mul")
 _CONVERSIONS = ("cute.get_scalars", "cute.get_leaves", "cute.to_int_tuple", "cute.make_int_tuple")
 
@@ -56,9 +56,9 @@ def find_limits(
         for one in _pointer_limits(arg)
     ]
     tensors = [(t, fake) for t, fake in pairs if (t.shape[1:] or t.strides) and not t.pointer]
-    trace = _Trace() if tensors else None
+    text = dsl.traced_ir()
+    trace, products = _Trace(text), Products(text, signature, fakes)
     for tensor, fake in tensors:
-        assert trace is not None
         if trace.counts_elements:
             limits.append(_at_most(tensor.shape, INT32_MAX))
         if tensor.order is None:
@@ -84,6 +84,7 @@ def find_limits(
         by_hand = any(factor % stride == 0 for factor in trace.factors)
         if stride > 1 and (by_hand or (is_static and trace.indexes_layout)):
             limits.append(_at_most(sizes[at::-1], INT32_MAX + 1))
+    limits += [*products.limits, *(products.spans if trace.indexes_layout else ())]
     return [limit for limit in dict.fromkeys(limits) if limit is not None]
 
 
@@ -122,11 +123,11 @@ class _Trace:
     It reads the module's text, because the DSL emits operations whenever Python touches a value.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, text: str) -> None:
         self.indexes_layout = False  # an offset along a dynamic dimension with a narrow stride
         self.counts_elements = False  # a whole tensor's size, or a multiple of a dynamic size
         self.factors: set[int] = set()  # constants that it multiplies into a pointer's offset
-        operations = [_Operation(*parts) for parts in _OPERATION.findall(dsl.traced_ir())]
+        operations = [_Operation(*parts) for parts in _OPERATION.findall(text)]
         if not operations:
             raise RuntimeError("cute-aot cannot read this DSL's IR. Use a supported version.")
         self._by_result = {op.result: op for op in operations}
@@ -179,22 +180,13 @@ def _is_narrow(text: str) -> bool:
     return "?" in text and "i64" not in text
 
 
-def _modes(text: str) -> list[str]:
-    """The items of a tuple such as `(4,(?,8))`. Anything else has none."""
-    items, depth = [""], 0
-    for character in text[1:-1]:
-        depth += (character == "(") - (character == ")")
-        items[-1:] = [items[-1], ""] if character == "," and not depth else [items[-1] + character]
-    return items if text.startswith("(") else []
-
-
 def _overflows(coordinate: str, shape: str, stride: str) -> bool:
     """Whether a 32-bit coordinate runs along a dynamic dimension whose stride has 32 bits too."""
-    parts = [_modes(text) for text in (coordinate, shape, stride)]
+    parts = [split_modes(text) for text in (coordinate, shape, stride)]
     if parts[0] and len(parts[0]) == len(parts[1]):
         return any(map(_overflows, *parts))
     # A stride such as `1@0` gives a coordinate, and not an offset.
-    return any(map(_is_narrow, _LEAF.findall(coordinate))) and any(
+    return any(map(_is_narrow, LEAF.findall(coordinate))) and any(
         "?" in size and step not in ("0", "1") and "i64" not in step and "@" not in step
-        for size, step in zip(_LEAF.findall(shape), _LEAF.findall(stride), strict=False)
+        for size, step in zip(LEAF.findall(shape), LEAF.findall(stride), strict=False)
     )

@@ -24,6 +24,7 @@ try:
     from cutlass._mlir._mlir_libs._cutlass_ir import _aot_support
     from cutlass.base_dsl import compiler
     from cutlass.base_dsl.jit_executor import JitCompiledFunction
+    from cutlass.base_dsl.utils import tree_utils
     from cutlass.cute import runtime
     from cutlass.cutlass_dsl import CuTeDSL
 except ImportError as error:
@@ -60,6 +61,7 @@ require(
         (compiler, "CompileOptions"): (),
         (compiler, "_parse_compile_options_from_str"): ("options",),
         (runtime, "_FakeTensor"): (),
+        (tree_utils, "_node_types"): (),
         (CuTeDSL, "_get_dsl"): (),
         (JitCompiledFunction, "__init__"): ("self", "ir_module"),
         (_aot_support, "export_module_to_bytes"): (),
@@ -129,6 +131,11 @@ def intercept_compiles(
         yield
     finally:
         compiler.CompileCallable._compile = original
+
+
+def treat_as_dict(subclass: type) -> None:
+    """Let a subclass of dict, which has no attributes, into a kernel's loops and branches."""
+    tree_utils._node_types[subclass] = tree_utils._node_types[dict]
 
 
 def traced_ir() -> str:
