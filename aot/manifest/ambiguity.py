@@ -117,11 +117,11 @@ class _Search:
         for one, other in itertools.combinations(kinds.values(), 2):
             for a, b in itertools.product(one, other):
                 self.work -= 1
+                meet = {*chips_that_run(a.variant.arch)} & {*chips_that_run(b.variant.arch)}
+                call = meet and self._common_call(a.variant.signature, b.variant.signature)
                 if self.work < 0:
                     return "there are too many variants to rule out that two accept the same call"
-                if set(chips_that_run(a.variant.arch)).isdisjoint(chips_that_run(b.variant.arch)):
-                    continue
-                if call := self._common_call(a.variant.signature, b.variant.signature):
+                if call:
                     return f"{spell_point(a.labels)} and {spell_point(b.labels)} {call}"
         return None
 

@@ -99,7 +99,7 @@ def check(project, name, m, n=40000):
 @pytest.mark.parametrize("name", NARROW)
 def test_a_32_bit_product_is_right_while_it_fits_and_refused_after(project, name):
     check(project, name, 53686)
-    with pytest.raises(aot.NoVariantError, match="in 32 bits, so it needs .* <= 2147483647"):
+    with pytest.raises(aot.NoVariantError, match=r"in 32 bits, so it needs .* <= 2147483647"):
         check(project, name, 53688)
 
 

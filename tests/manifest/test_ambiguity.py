@@ -94,7 +94,7 @@ def test_variants_overlap_when_one_call_suits_both(project, values, tensor, requ
 @pytest.mark.parametrize(
     ("tensor", "values"),
     [
-        ("shape: [n]", "[n % 1009 == 500, n % 1013 == 700]"),  # both accept 970149
+        ("shape: [n]", "[n % 1009 == 500, n % 1013 == 700]"),  # both accept 972167
         ("shape: [m, n]", "[m * n == 1022117, m > 1 and n > 1]"),  # 1009 by 1013
         ("shape: [n], strides: [s]", "[s <= 0, s < 1]"),
     ],

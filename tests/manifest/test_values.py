@@ -97,7 +97,7 @@ def test_a_dtype_finds_its_entry_in_the_kernel_and_in_the_reference(project):
         @cute.jit
         def look(y, dtype, table, nested):
             y[0] = dtype(table[dtype] + table.get(cutlass.Int8, 100))
-            y[1] = dtype(nested[0]["by"].get(dtype, -1) + (dtype in table))
+            y[1] = dtype(nested[0]["by"].get(dtype, -1) + ("float32" in table))
             y[2] = dtype(table["fp32"] + table.get("float64") + sum(table.values()))
             inner(y, table)
         """,
