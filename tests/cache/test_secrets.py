@@ -10,7 +10,8 @@ from aot.store import record_files
 LIBRARY = """
     import dataclasses, os
 
-    SETTINGS = {"token": os.environ["TOKEN"], os.environ["TOKEN"]: 1, "tile": int(os.environ["TILE"])}
+    TOKEN = os.environ["TOKEN"]
+    SETTINGS = {"token": TOKEN, TOKEN: 1, "tile": int(os.environ["TILE"])}
 
     @dataclasses.dataclass
     class Fill:

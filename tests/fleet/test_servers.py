@@ -139,7 +139,7 @@ def test_another_hosts_certificate_is_refused_unless_the_address_allows_it(fleet
 
 
 def test_the_reporters_rights_are_the_commands_of_its_scripts():
-    called = re.findall(r"(?:call|try)\('([A-Z]+)'", SCRIPT + compiles._SCRIPT)
+    called = re.findall(r"(?:call|try)\('([A-Z]+)'", SCRIPT)
     granted = set(re.findall(r"\+(\S+)", RULES["reporter"]))
     assert granted == {"evalsha", "script|load", *map(str.lower, called)}
 

@@ -8,8 +8,8 @@ import pytest
 from projects import MANIFEST, Project, damage
 
 import aot
-from aot.formats.record import Record
 from aot.cli.main import main
+from aot.formats.record import Record
 from aot.measure.results import FAILED, VERIFIED, Verdict, record_verdicts, states
 from aot.model.digests import digest
 from aot.model.release import encode_indexes

@@ -15,7 +15,7 @@ from aot.model.arch import TARGETS, chip_name
 from aot.model.digests import is_digest
 from aot.model.labels import spell_point
 from aot.model.release import find_index
-from aot.store import Store, tags
+from aot.store import tags
 from aot.store.contents import Contents
 from aot.workflows.recorded import list_catalog
 
