@@ -5,10 +5,10 @@ PARALLEL := --numprocesses 4 --dist loadfile
 PYTEST := $(BIN)/python -m pytest $(PARALLEL)
 LOWEST := .venv-versions/lowest
 EXTRAS := s3 client worker measure metrics signing dashboard build build-existing
-C_FILES := $(wildcard aot/compiler/native/* examples/cpp/*.cc)
+C_FILES := $(wildcard aot/link/native/* examples/cpp/*.cc)
 # These need no server and no second environment, and take under a minute on two cores.
-QUICK_TESTS := tests/manifest tests/runtime/test_calls.py tests/runtime/test_loading.py \
-	tests/compiler/test_dispatch.py tests/test_formats.py tests/test_imports.py
+QUICK_TESTS := tests/manifest tests/loader/test_calls.py tests/loader/test_loading.py \
+	tests/link/test_dispatch.py tests/test_formats.py tests/test_imports.py
 
 .PHONY: setup demo fleet-demo check test coverage test-versions test-lowest test-deploy lint format bench gpu-store
 

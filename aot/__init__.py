@@ -29,7 +29,7 @@ from aot.errors import (
 )
 
 if TYPE_CHECKING:
-    from aot.runtime.loader import Kernels, open
+    from aot.loader.release import Kernels, open
 
 __version__ = "0.4.0"
 
@@ -52,7 +52,7 @@ __all__ = [
 def __getattr__(name: str) -> Any:
     # Lazy, so that a serving process imports no builder and a compile imports no loader.
     if name in ("open", "Kernels"):
-        return getattr(importlib.import_module("aot.runtime.loader"), name)
+        return getattr(importlib.import_module("aot.loader.release"), name)
     if name in ("build", "jit"):
         return importlib.import_module(f"aot.{name}")
     raise AttributeError(f"module 'aot' has no attribute {name!r}")

@@ -12,13 +12,13 @@ from typing import Any
 import jax
 import numpy as np
 
+from aot.base.locks import lock
 from aot.errors import CompatibilityError, NoVariantError, UsageError
+from aot.loader.ffi import tvm_ffi
+from aot.loader.interface import Interface, Parameter, route_of
+from aot.loader.kernel import Device, Route
 from aot.model.matching import TensorInfo, describe_miss, find_nearest, mismatches
 from aot.model.spec import Signature
-from aot.runtime.ffi import tvm_ffi
-from aot.runtime.interface import Interface, Parameter, route_of
-from aot.runtime.kernel import Device, Route
-from aot.runtime.locks import lock
 
 __all__ = ["functional"]
 

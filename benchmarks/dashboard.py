@@ -21,13 +21,13 @@ from dataclasses import replace
 from pathlib import Path
 
 import aot
-from aot.builder.record import write_record
+from aot.builder.build_log import write_log
 from aot.builder.result import BuildResult, VariantCompile
 from aot.metrics.connection import connect
 from aot.metrics.reading import MetricsReader
 from aot.metrics.report import Activity, Counts, Deployment, Latency, ProcessReport, write
 from aot.store import open_store
-from aot.store.build_records import new_build_id
+from aot.store.build_logs import new_build_id
 
 ROOT = Path(__file__).resolve().parent.parent
 sys.path.insert(0, str(ROOT / "examples"))
@@ -87,7 +87,7 @@ class Site:
             )
             for size in random.sample(range(200), 5)
         ]
-        write_record(self.store, result, "succeeded")
+        write_log(self.store, result, "succeeded")
 
     def add_report(self, activity: list[Activity], reporter: int, age: float = 0) -> None:
         hit, *misses = activity

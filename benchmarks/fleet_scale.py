@@ -20,15 +20,17 @@ from contextlib import ExitStack, redirect_stdout
 from pathlib import Path
 from typing import Any
 
+from msgspec import to_builtins
 from workload import write_workload
 
 from aot.cli.main import main as command
-from aot.compiler.outcome import CompileResult
-from aot.compiler.toolchain import find_installation
-from aot.fleet.broker import HEARTBEAT_SECONDS, Broker, CompileWorker, queue_lists, queue_name
-from aot.fleet.messages import FORMAT, Answer
+from aot.compilers.toolchain import find_installation
+from aot.fleet.broker import HEARTBEAT_SECONDS, Broker, Worker, queue_lists, queue_name
+from aot.fleet.messages import Answer
 from aot.fleet.scheduler import CeleryExecutor
-from aot.store import checksummed, open_store
+from aot.formats import checksummed
+from aot.jobs.outcome import CompileResult
+from aot.store import open_store
 
 sys.path.insert(0, str(Path(__file__).resolve().parent.parent / "examples"))
 from services import Redis
@@ -39,22 +41,22 @@ SLOTS = 256
 def stub(url: str, store: Path, at_once: int) -> None:
     broker, toolchain, announced = Broker(url), find_installation().toolchain, 0.0
     lists = queue_lists(queue_name(toolchain))
-    compiled = Answer("done", worker="stub", outcome=CompileResult(seconds=0.1)).to_json()
+    compiled = to_builtins(Answer("done", worker="stub", outcome=CompileResult(seconds=0.1)))
 
     def answer(job: dict[str, Any]) -> dict[str, Any]:
         if job["kind"] == "compile":
             return compiled
         if job["kind"] == "probe":
-            return Answer("done", packages={}).to_json()
+            return to_builtins(Answer("done", packages={}))
         resources: dict[str, list[Any]] = {key: [] for key in job["objects"]}
         header = {"limits": {}, "glibc": "2.17", "resources": resources, "seconds": 0}
         checksummed.write(open_store(store), job["key"], header)
-        return Answer("done", damaged=[]).to_json()
+        return to_builtins(Answer("done", damaged=[]))
 
     while True:
         if time.monotonic() > announced + HEARTBEAT_SECONDS:
             announced = time.monotonic()
-            broker.announce("stub", CompileWorker("stub", SLOTS, toolchain, FORMAT))
+            broker.announce("stub", Worker("stub", "", [], SLOTS, [toolchain]))
         if taken := broker.redis.blmpop(1, 2, *lists, direction="RIGHT", count=at_once):
             jobs = [json.loads(base64.b64decode(json.loads(t)["body"]))[0][0] for t in taken[1]]
             answers = (json.dumps({**answer(job), "number": job["number"]}) for job in jobs)

@@ -19,7 +19,7 @@ import tvm_ffi
 from gemm import microseconds
 
 import aot
-from aot.runtime import cuda
+from aot.loader import cuda
 
 TARGET = 1.02
 ROWS, BATCH, LENGTH, HEADS = 16384, 4, 4096, 32
@@ -56,7 +56,7 @@ def export(folder: Path) -> None:
     import quack_calls
     from flash_attn.cute.utils import create_softcap_scoremod
 
-    from aot.compiler.toolchain import find_installation
+    from aot.compilers.toolchain import find_installation
     from aot.kernels.pointwise_function import Function
 
     installation, real = find_installation(), cutlass.cute.compile

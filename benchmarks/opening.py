@@ -17,10 +17,11 @@ from workload import KERNEL
 
 import aot
 from aot.builder.plan import plan
-from aot.compiler.toolchain import find_installation
+from aot.compilers.toolchain import find_installation
+from aot.formats import checksummed
+from aot.formats.recipe import Recipe
 from aot.manifest import load
-from aot.model.recipe import Recipe
-from aot.store import checksummed, open_store
+from aot.store import open_store
 
 ROUNDS = 25
 MANIFEST = """\
@@ -62,7 +63,7 @@ def write(folder: Path, kernels: int, sizes: list[int], shape: str) -> None:
 
 
 def recipes(folder: Path) -> list[Recipe]:
-    from aot.compiler.packages import resolve
+    from aot.inputs.packages import resolve
 
     def packages(imports: tuple[str, ...]) -> dict[str, str]:
         return {name: package.digest for name, package in resolve(imports).items()}

@@ -14,15 +14,16 @@ from pathlib import Path
 
 from workload import write_workload
 
-from aot.builder.local import local_build_executor
+from aot.builder.executor import local_build_executors
 from aot.builder.make import make_release
 from aot.builder.plan import plan
 from aot.builder.result import BuildResult
-from aot.compiler.cubin import Resources
-from aot.compiler.forkserver import CompileLimits
+from aot.formats import checksummed
 from aot.formats.record import Record
+from aot.jobs.forkserver import CompileLimits
+from aot.link.cubin import Resources
 from aot.manifest import load
-from aot.store import checksummed, open_store
+from aot.store import open_store
 
 # The variants of a release, and its kernels.
 SIZES = (10_000, 1), (100_000, 1), (100_000, 1000)
@@ -30,7 +31,7 @@ SIZES = (10_000, 1), (100_000, 1), (100_000, 1000)
 
 def measure(folder: str, count: int) -> None:
     store = open_store(f"{folder}/store", create=True)
-    executor = local_build_executor(store, 1, CompileLimits())
+    (executor,) = local_build_executors(store, 1, CompileLimits())
     before, started = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss, time.process_time()
     libraries = list(plan(load([f"{folder}/src"]), executor.toolchain, executor.packages))
     planning = time.process_time() - started

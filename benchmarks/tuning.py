@@ -18,7 +18,7 @@ from triton.testing import do_bench
 import aot
 from aot.manifest import Point, load
 from aot.model.spec import Scalar, Tensor
-from aot.workflows.autotune import variant_of
+from aot.tuning.autotune import variant_of
 
 EXAMPLES = Path(__file__).resolve().parent.parent / "manifests"
 ROUNDS, TARGET = 5, 1.03

@@ -14,7 +14,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from services import Dashboard, Service, free_port
 from system_programs import need
 
-from aot.builder.record import write_record
+from aot.builder.build_log import write_log
 from aot.builder.result import BuildResult
 
 # Chromium would otherwise call home, so it resolves no name but loopback's.
@@ -144,7 +144,7 @@ def plant(store, name, state="succeeded", age=0, variants=4, compiles=(), **chan
     """Write the record of a build that never ran, with the writer that builds use."""
     result = BuildResult(name, "", "latest", "0" * 64, time.time() - age, variants, pending=0)
     result.compiles, result.saved_seconds = list(compiles), 2.0
-    write_record(store, result, state)
+    write_log(store, result, state)
     if changes:
         key = f"builds/{name}.json"
         store.put(key, json.dumps({**json.loads(store.get(key)), **changes}).encode())

@@ -5,10 +5,11 @@ from stand_ins import FakeTensor, answering
 
 import aot
 from aot.builder.plan import plan
-from aot.compiler.toolchain import find_installation
+from aot.compilers.toolchain import find_installation
+from aot.formats import checksummed
 from aot.manifest import load
 from aot.model.matching import TensorInfo
-from aot.store import checksummed, open_store
+from aot.store import open_store
 
 
 def apply(path, patch):

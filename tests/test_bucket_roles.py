@@ -69,7 +69,7 @@ def test_each_role_can_do_its_job_and_not_anothers(project, tmp_path, monkeypatc
 
         become("gc")
         with monkeypatch.context() as patch:
-            patch.setattr("aot.workflows.gc._LEAST_CLAIM_SECONDS", -5)
+            patch.setattr("aot.releases.gc._LEAST_CLAIM_SECONDS", -5)
             days = (f"--{what}-days=0" for what in ("cache", "record", "release"))
             assert main(["gc", "--apply", "--releases", *days, "--store", STORE]) == 0
         store = become("admin")

@@ -53,7 +53,7 @@ def test_getting_started_compiles_only_the_added_variant(getting_started):
 
 
 def test_getting_started_shows_the_manifest_that_init_writes():
-    written = (ROOT / "aot/workflows/scaffold/starter/scale.yaml").read_text()
+    written = (ROOT / "aot/scaffold/starter/scale.yaml").read_text()
     assert yaml.safe_load(blocks(FIRST_PAGE, "yaml")[0]) == yaml.safe_load(written)
 
 

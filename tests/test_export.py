@@ -23,12 +23,12 @@ from system_programs import need
 from versions.matrix import newest_python
 
 import aot
+from aot.base.digests import digest
 from aot.cli.main import main
-from aot.model.digests import digest
-from aot.model.release import encode_indexes
+from aot.formats.index import encode_indexes
+from aot.releases.oci import export_image
+from aot.releases.wheel import export_wheels
 from aot.store import open_store, releases, tags
-from aot.workflows.oci import export_image
-from aot.workflows.wheel import export_wheels
 
 MACHINE = os.uname().machine
 SHIFT = """
@@ -280,7 +280,7 @@ def test_a_process_with_no_wheel_imports_nothing_for_them(built, tmp_path):
     shutil.copytree(built.store, tmp_path / ".aot/store")
     code = "import sys, aot; aot.open('prod'); print(*sys.modules)"
     modules = run([sys.executable, "-c", code], cwd=tmp_path).stdout.split()
-    assert "aot.runtime.loader" in modules
+    assert "aot.loader.release" in modules
     assert not {"aot.store.wheels", "importlib.metadata"} & set(modules)
 
 

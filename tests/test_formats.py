@@ -10,10 +10,11 @@ import numpy as np
 import pytest
 
 import aot
-from aot.model.digests import canonical, digest
-from aot.model.release import encode_indexes
-from aot.store import checksummed, open_store, releases, tags
-from aot.store.build_records import read_record
+from aot.base.digests import canonical, digest
+from aot.formats import checksummed
+from aot.formats.index import decode_indexes, encode_indexes
+from aot.store import open_store, releases, tags
+from aot.store.build_logs import read_log
 from aot.store.contents import Contents
 
 FIXTURE = Path(__file__).parent / "formats" / "1"
@@ -35,6 +36,12 @@ def put_index(store, document):
     return digest(data)
 
 
+def rewritten(indexes):
+    data = encode_indexes(indexes)
+    assert json.loads(data)["format"] == 5
+    return decode_indexes(data, digest(data))
+
+
 def test_format_1_opens_whole(store):
     kernels = aot.open("prod", store=store.url)
     assert (kernels.digest, list(kernels)) == (RELEASE, ["shift"])
@@ -42,7 +49,7 @@ def test_format_1_opens_whole(store):
     first, second, third = tags.history(store, "prod")
     assert (first.release, first.previous, first.rollback) == (RELEASE, None, False)
     assert (third.release, third.previous, third.rollback) == (RELEASE, second.release, True)
-    record = read_record(store, RECORD)
+    record = read_log(store, RECORD)
     assert (record["state"], record["release"], record["compiled"]) == ("succeeded", RELEASE, 2)
     contents = Contents(store, RELEASE)
     assert [built.recipe.variant.values["step"] for built in contents.parts[0].variants] == [1, 2]
@@ -52,7 +59,7 @@ def test_format_1_opens_whole(store):
     assert b"FACTOR = 2\n" in sources
 
 
-def test_what_is_written_today_is_format_1(store, project):
+def test_what_is_written_today_has_the_fields_of_format_1(store, project):
     project.edit("shift.yaml", "[float32, float64]\nparams: {step: 1}", "float32\n  step: [1, 2]")
     result = project.build(tag="prod")
     fresh = open_store(project.store)
@@ -69,10 +76,11 @@ def test_what_is_written_today_is_format_1(store, project):
 
     *today, record = documents(fresh, result.release, f"builds/{result.id}.json")
     *first, first_record = documents(store, RELEASE, RECORD)
-    assert today == first
+    (platform,) = today[0]["platforms"]
+    assert [{"format": None, **platform}, today[1]] == first
     # Readers ignore the fields of a build's record that they do not know.
     assert {key: record[key] for key in first_record} == first_record
-    assert releases.read_index(store, RELEASE).encode() == store.get(releases.index_key(RELEASE))
+    assert rewritten([releases.read_index(store, RELEASE)]) == releases.read_indexes(store, RELEASE)
 
 
 def test_format_2_opens_whole(tmp_path):
@@ -87,7 +95,7 @@ def test_format_2_opens_whole(tmp_path):
     ]
     for kind, name in contents.blobs():
         assert kind == "libraries" or releases.read_blob(store, release, kind, name)
-    assert encode_indexes(contents.indexes[::-1]) == store.get(releases.index_key(release))
+    assert rewritten(contents.indexes[::-1]) == contents.indexes
 
 
 def test_format_4_opens_whole(tmp_path):
@@ -102,7 +110,16 @@ def test_format_4_opens_whole(tmp_path):
         "outs[1]: float32[m, 32] strides [1, _] out, bias: None)"
     )
     assert [(arg.name, arg.value) for arg in present.derived] == [("rows", "m"), ("ld", "stride")]
-    assert encode_indexes(contents.indexes) == store.get(releases.index_key(release))
+    assert rewritten(contents.indexes) == contents.indexes
+
+
+def test_the_needs_that_version_0_2_recorded_wrongly_are_corrected_once(store):
+    index = json.loads(store.get(releases.index_key(RELEASE)))
+    index["platform"] |= {"cuda": 12, "driver": "12.0", "tvm_ffi": "0.1.16"}
+    (old,) = releases.read_indexes(store, put_index(store, index))
+    assert (old.platform.driver, old.platform.tvm_ffi) == ("12.8", "0.1.11")
+    later = old._replace(platform=old.platform._replace(tvm_ffi="0.1.16"))
+    assert rewritten([later]) == [later]
 
 
 @pytest.mark.parametrize("fault", ["none", "repeated", "other kernels"])
@@ -115,7 +132,7 @@ def test_platforms_that_contradict_each_other_are_refused(store, fault):
 
 
 def test_a_newer_format_is_refused_with_advice(store, monkeypatch):
-    newer = put_index(store, {"format": 5, "anything": "else"})
+    newer = put_index(store, {"format": 6, "anything": "else"})
     store.put(RECORD, b'{"format": 2}')
     with monkeypatch.context() as patch:
         patch.setattr(checksummed, "FORMAT", 2)
@@ -125,9 +142,9 @@ def test_a_newer_format_is_refused_with_advice(store, monkeypatch):
         lambda: aot.open(newer, store=store.url),
         lambda: aot.open("prod", store=store.url),
         lambda: tags.history(store, "prod"),
-        lambda: read_record(store, RECORD),
+        lambda: read_log(store, RECORD),
     ):
-        with pytest.raises(aot.CompatibilityError, match=r"has format [25].*Upgrade cute-aot"):
+        with pytest.raises(aot.CompatibilityError, match=r"has format [26].*Upgrade cute-aot"):
             read()
 
 

@@ -1,13 +1,15 @@
 """Which parts of the package may import which libraries. import-linter holds the layers."""
 
+import re
 import sys
 
+import grimp
 from projects import ROOT
 
-from aot.compiler.imports import imports_of
-from aot.compiler.packages import DRIVER
+from aot.inputs.imports import imports_of
 
 PACKAGE = ROOT / "aot"
+BASE = "base", "errors"
 
 
 def imported(*places, eagerly=False):
@@ -34,24 +36,24 @@ def everything_but(*places):
 
 
 def test_the_model_needs_only_the_standard_library():
-    assert imported("model", "errors.py") <= own("model", "errors")
+    assert imported("model", "formats", "base", "errors.py") <= own("model", "formats", *BASE)
 
 
 def test_the_loader_imports_only_the_model_the_store_and_tvm_ffi():
-    allowed = own("model", "errors", "runtime", "store") | {"tvm_ffi"}
-    assert imported("runtime", "store/__init__.py", eagerly=True) <= allowed
-    assert imported("runtime", "store/__init__.py") <= allowed | own("metrics")
+    allowed = own(*BASE, "model", "formats", "loader", "store") | {"tvm_ffi"}
+    assert imported("loader", "store/__init__.py", eagerly=True) <= allowed
+    assert imported("loader", "store/__init__.py") <= allowed | own("metrics")
 
 
 def test_reporting_adds_only_redis_to_the_loader_and_not_at_import():
-    allowed = own("model", "errors", "store", "metrics")
-    assert imported("metrics", eagerly=True) <= allowed
+    allowed = own(*BASE, "model", "formats", "store", "metrics")
+    assert imported("metrics/reporter.py", "metrics/observer.py", eagerly=True) <= allowed
     assert imported("metrics") <= allowed | {"redis"}
 
 
-def test_only_the_driver_and_device_code_import_the_dsl():
-    assert "cutlass" in imported("compiler/driver")
-    others = everything_but("compiler/driver", "kernels", "workflows/scaffold/starter")
+def test_only_its_adapter_and_device_code_import_the_dsl():
+    assert "cutlass" in imported("compilers/cute")
+    others = everything_but("compilers/cute", "kernels", "scaffold/starter")
     assert "cutlass" not in imported(*others)
 
 
@@ -59,10 +61,18 @@ def test_nothing_imports_the_command_line_or_the_worker():
     assert not {"aot.cli", "aot_worker"} & imported(*everything_but("cli", "__main__.py"))
 
 
-def test_the_toolchains_fingerprint_covers_all_that_the_driver_imports():
-    covered = own(*(part.partition("/")[0].removesuffix(".py") for part in DRIVER))
-    # `cuda` is there for the DSL's stream type, by which a capture recognises a stream.
-    assert imported(*DRIVER, eagerly=True) - {"cutlass", "cuda"} <= covered
+def test_no_two_files_import_each_other():
+    graph = grimp.build_graph("aot", cache_dir=None)
+    pairs = ((a, b) for a in graph.modules for b in graph.find_modules_directly_imported_by(a))
+    assert [
+        (a, b) for a, b in pairs if a < b and graph.direct_import_exists(importer=b, imported=a)
+    ] == []
+
+
+def test_the_cache_and_the_store_know_no_compiler_by_its_package():
+    for room in ("cache", "store", "metrics", "dashboard", "jobs"):
+        for path in (PACKAGE / room).rglob("*.py"):
+            assert not re.search(r"aot\.compilers(\.| import )(cute|triton|nvcc)", path.read_text())
 
 
 def test_only_its_own_adapter_imports_a_framework():

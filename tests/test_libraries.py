@@ -13,11 +13,13 @@ from stand_ins import FakeTensor, answering
 
 import aot
 from aot.builder.plan import plan
-from aot.compiler import cubin, packages
-from aot.compiler.toolchain import find_installation
+from aot.compilers.toolchain import find_installation
+from aot.formats import checksummed
+from aot.inputs import packages
+from aot.link import cubin
 from aot.manifest import load
 from aot.model.matching import TensorInfo, mismatches
-from aot.store import checksummed, open_store, releases
+from aot.store import open_store, releases
 from aot.store.provenance import read_recipes
 
 # What each kernel's GPU function is named for, and the packages that its key must cover.

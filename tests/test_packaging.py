@@ -78,7 +78,7 @@ def test_the_build_extra_builds_and_the_plain_wheel_launches(repository, tmp_pat
     succeed(sys.executable, "-m", "build", "--wheel", "--outdir", tmp_path / "dist", repository)
     (wheel,) = (tmp_path / "dist").iterdir()
     assert wheel.name.endswith("-py3-none-any.whl")
-    assert "aot/compiler/native/dispatch.c" in zipfile.ZipFile(wheel).namelist()
+    assert "aot/link/native/dispatch.c" in zipfile.ZipFile(wheel).namelist()
     server = install(tmp_path / "server", wheel)
     installed = {path.name.split("-")[0] for path in server.parent.rglob("*.dist-info")}
     assert installed == {"cute_aot", "apache_tvm_ffi", "typing_extensions"}

@@ -9,7 +9,7 @@ from collections import deque
 from collections.abc import Callable
 from typing import Generic, TypeVar
 
-from aot.store.logs import tolerating
+from aot.base.logs import tolerating
 
 T = TypeVar("T")
 

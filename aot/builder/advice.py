@@ -8,10 +8,10 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from aot.builder.plan import Planned, PlannedLibrary
+from aot.builder.servers import KEEPS_FILES
 from aot.builder.sources import Snapshot
-from aot.compiler.driver.probes import NEARBY
-from aot.compiler.forkserver import KEEPS_FILES
-from aot.compiler.outcome import SOURCES, CompileResult
+from aot.inputs.probes import NEARBY
+from aot.jobs.outcome import SOURCES, CompileResult
 from aot.manifest import Manifest
 from aot.manifest.tuning import tuning_path
 

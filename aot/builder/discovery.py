@@ -11,13 +11,13 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from aot.base.digests import digest_json
 from aot.builder.executor import BuildExecutor
 from aot.builder.plan import Planned, PlannedLibrary, library_job
 from aot.builder.sources import Snapshot, take_snapshot
-from aot.compiler.driver.probes import FOLDER, INSTALLED, METADATA, OUTSIDE, Probe
 from aot.errors import BuildError
-from aot.model.digests import digest_json
-from aot.model.recipe import Context, Recipe
+from aot.formats.recipe import Context, Recipe
+from aot.inputs.probes import FOLDER, INSTALLED, METADATA, OUTSIDE, Probe
 
 _MAX_LISTED = 10_000
 # These folders change during a build, and hold no inputs.

@@ -4,9 +4,9 @@ from contextlib import suppress
 
 from aot.builder.plan import Planned
 from aot.errors import CompatibilityError, IntegrityError, NotFoundError
+from aot.formats.recipe import Recipe
+from aot.model.kernel import Kernel
 from aot.model.labels import Label, spell, spell_point
-from aot.model.recipe import Recipe
-from aot.model.release import Kernel
 from aot.store import Store, releases, tags
 from aot.store.provenance import differences, read_recipes
 

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from aot.compiler.imports import parse
+from aot.inputs.imports import parse
 
 _CHANGES_PATH = re.compile(rb"path\s*\.\s*(insert|append)")
 _UNCHANGED = ("abspath", "realpath", "normpath", "fspath", "str")

@@ -2,23 +2,23 @@
 
 import logging
 from collections.abc import Sequence
-from contextlib import closing
 
+from aot.base.digests import digest
 from aot.builder import advice
 from aot.builder.discovery import Discovery
 from aot.builder.executor import BuildExecutor
 from aot.builder.explain import Explainer
 from aot.builder.plan import Planned, PlannedLibrary
 from aot.builder.publish import Linked, PlatformBuild, ensure, publish
-from aot.builder.recorded import build_recorded
+from aot.builder.recorded import compile_recorded
 from aot.builder.result import BuildResult, VariantCompile
-from aot.compiler.driver.probes import Probe
 from aot.errors import BuildError
+from aot.formats import checksummed
+from aot.formats.recipe import source_key
 from aot.formats.record import Record
-from aot.jobs.progress import Progress
-from aot.model.digests import digest
-from aot.model.recipe import source_key
-from aot.store import Store, checksummed
+from aot.inputs.probes import Probe
+from aot.jobs.outcome import CompileResult
+from aot.store import Store
 
 _log = logging.getLogger(__name__)
 
@@ -38,15 +38,20 @@ def make_release(
     build, so whatever is missing is made again.
     """
     builders: list[_PlatformBuilder] = []
-    builders += [_PlatformBuilder(store, *plan, result, progress, builders) for plan in plans]
+    builders += [
+        _PlatformBuilder(store, *plan, result, progress, builders)
+        for plan in plans
+        if plan[0].toolchain.compiler == "cute"
+    ]
     try:
         for _ in range(_ATTEMPTS):
             # After a failure the other platforms still compile, so one build shows every error.
             builds = [builder.build() for builder in builders]
-            recorded = build_recorded(store, [one for one, _ in plans], record, result, progress)
+            code = compile_recorded(store, [one for one, _ in plans], record, result, progress)
             if None in builds or result.failed:
                 return None
-            if release := publish(store, list(filter(None, builds)), recorded):
+            is_whole = len(code) == len(record.compiles)
+            if is_whole and (release := publish(store, [*filter(None, builds)], record, code)):
                 return release
             for builder in builders:
                 builder.linked.clear()
@@ -171,26 +176,28 @@ class _PlatformBuilder:
         sources = {source_key(name): data for s in snapshots for name, data in s.contents.items()}
         self._store.each(lambda key: ensure(self._store, key, sources[key]), sources)
 
-        outcomes = self._executor.compile([same[0].recipe for same in by_key.values()])
-        platform = self._executor.toolchain.platform.name
+        groups, platform = list(by_key.values()), self._executor.toolchain.platform.name
         explainer = Explainer(self._store, self._result.tag, platform)
         warnings = dict.fromkeys(self._result.warnings)
-        with closing(Progress("compiling", len(by_key), self._progress, bar=True)) as progress:
-            for recipe, outcome in outcomes:
-                item = None
-                for planned in () if outcome.cached or outcome.source_lost else by_key[recipe.key]:
-                    item = self._compiles[id(planned)] = VariantCompile(
-                        recipe.variant.kernel,
-                        recipe.variant.arch,
-                        planned.point.labels,
-                        explainer.why(planned),
-                        round(outcome.seconds, 3),
-                        advice.error_text(planned, outcome),
-                        outcome.worker,
-                        platform if self._group[1:] else None,
-                    )
-                    warnings |= dict.fromkeys(advice.warnings(planned, outcome))
-                    self._result.compiles.append(item)
-                self._report_pending(self._pending - len(by_key[recipe.key]))
-                progress.advance(f"{item.headline}\n{item.error}" if item and item.error else None)
+
+        def describe(index: int, outcome: CompileResult) -> str | None:
+            item = None
+            for planned in () if outcome.cached or outcome.source_lost else groups[index]:
+                item = self._compiles[id(planned)] = VariantCompile(
+                    planned.recipe.variant.kernel,
+                    planned.recipe.variant.arch,
+                    planned.point.labels,
+                    explainer.why(planned),
+                    round(outcome.seconds, 3),
+                    advice.error_text(planned, outcome),
+                    outcome.worker,
+                    platform if self._group[1:] else None,
+                )
+                warnings.update(dict.fromkeys(advice.warnings(planned, outcome)))
+                self._result.compiles.append(item)
+            self._report_pending(self._pending - len(groups[index]))
+            return item.failure if item else None
+
+        jobs = [self._executor.compile_job(same[0].recipe) for same in groups]
+        self._executor.compile(jobs, describe, self._progress)
         self._result.warnings = list(warnings)

@@ -6,16 +6,16 @@ from pathlib import Path
 
 from aot.builder.sources import Snapshot, take_snapshot
 from aot.builder.tuning_fingerprint import tuning_fingerprint
-from aot.compiler.jobs import LinkJob, link_job
-from aot.compiler.toolchain import Toolchain
+from aot.compilers.toolchain import Toolchain
 from aot.errors import UsageError
+from aot.formats.check import NO_CHECK, TUNE_PREFIX, CheckSpec
+from aot.formats.recipe import Context, Recipe
+from aot.link.parts import LinkJob, link_job
 from aot.manifest import Manifest, Point, SourceSpec
 from aot.model.arch import find_arch
-from aot.model.check import NO_CHECK, TUNE_PREFIX, CheckSpec
 from aot.model.description import Description, LibraryVariant
+from aot.model.kernel import group_of
 from aot.model.labels import Label
-from aot.model.recipe import Context, Recipe
-from aot.model.release import group_of
 
 
 @dataclass(frozen=True)

@@ -1,16 +1,20 @@
 """Write a release to the store: its content first, and then its index."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
+from aot.base.digests import canonical, digest
 from aot.builder.inferred import check_inferred
 from aot.builder.plan import Planned, PlannedLibrary
-from aot.builder.recorded import RecordedBuild
+from aot.builder.recorded import pack_recorded
+from aot.formats import checksummed
+from aot.formats.index import Index, Platform, encode_indexes
+from aot.formats.record import Record
 from aot.manifest import Manifest, Point
-from aot.model.digests import canonical, digest
-from aot.model.release import Index, Kernel, Library, Platform, encode_indexes
+from aot.model.kernel import Kernel, Library
 from aot.model.spec import Signature
-from aot.store import Store, checksummed, claims
+from aot.store import Store, claims
 from aot.store.provenance import Built, encode_recipes
 from aot.store.releases import blob_key, index_key
 
@@ -39,7 +43,10 @@ def ensure(store: Store, key: str, data: bytes) -> None:
 
 
 def publish(
-    store: Store, builds: Sequence[PlatformBuild], recorded: Mapping[str, RecordedBuild]
+    store: Store,
+    builds: Sequence[PlatformBuild],
+    record: Record,
+    code: Mapping[str, checksummed.Entry],
 ) -> str | None:
     """Write one release of these platforms, and return its digest.
 
@@ -47,19 +54,25 @@ def publish(
     """
     blobs: dict[tuple[str, str], bytes] = {}
     indexes = {build.platform.name: _index(build, blobs) for build in builds}
-    for platform, (catalog, files) in recorded.items():
-        indexes[platform] = indexes[platform]._replace(recorded=catalog)
-        blobs |= {("recorded", name): data for name, data in files.items()}
+    for one in record.compiles:
+        if not any(index.platform.serves(one.platform) for index in indexes.values()):
+            indexes[one.platform] = Index(Platform(one.platform), {})
+    for platform, own in indexes.items():
+        if compiles := [one for one in record.compiles if own.platform.serves(one.platform)]:
+            part = replace(record, compiles=compiles, skipped=[])
+            catalog, files = pack_recorded(part, [code[one.key].payload for one in compiles])
+            indexes[platform] = own._replace(recorded=catalog)
+            blobs |= {("recorded", name): data for name, data in files.items()}
     index = encode_indexes(list(indexes.values()))
     release = digest(index)
     digests = {key: one.digest for build in builds for key, one in build.linked.items()}
     keys = [library.job.key for build in builds for library in build.libraries]
 
     def copy(key: str) -> bool:
-        record = checksummed.read_cached(store, key)
-        if record is None or digest(record.payload) != digests[key]:
+        entry = checksummed.read_cached(store, key)
+        if entry is None or digest(entry.payload) != digests[key]:
             return False
-        ensure(store, blob_key(release, "libraries", digests[key]), record.payload)
+        ensure(store, blob_key(release, "libraries", digests[key]), entry.payload)
         return True
 
     claims.claim(store, release)
@@ -143,7 +156,6 @@ def _kernel(manifest: Manifest, variants: Sequence[Signature], signatures: str) 
         args=args,
         outputs=[name for name in args if name in written],
         optional=tuple(name for name in args if name in absent),
-        format=1 if all(one.is_plain for one in distinct) else 4,
         axes=manifest.axes,
         selectors=manifest.selectors,
         origins=manifest.origins,

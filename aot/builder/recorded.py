@@ -1,21 +1,18 @@
 """Compile the recorded kernels that the cache lacks, and pack them for a release."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import closing
-from dataclasses import replace
+from collections.abc import Sequence
 from typing import NamedTuple
 
+from aot.base.digests import digest
 from aot.builder.executor import BuildExecutor
 from aot.builder.result import BuildResult, VariantCompile
-from aot.compiler.jobs import LowerJob
-from aot.errors import BuildError, UsageError
+from aot.errors import UsageError
+from aot.formats import checksummed
 from aot.formats.catalog import Catalog, CatalogEntry
 from aot.formats.record import Record, RecordedCompile
-from aot.jobs.progress import Progress
-from aot.model.digests import digest
-from aot.store import Store, checksummed
+from aot.jobs.outcome import CompileResult
+from aot.store import Store
 
-_ATTEMPTS = 3
 # Large enough that a server's kernels take a few requests, and small enough to hold in memory.
 _PACK_BYTES = 16 << 20
 
@@ -27,33 +24,34 @@ class RecordedBuild(NamedTuple):
     blobs: dict[str, bytes]
 
 
-def check_platforms(record: Record, executors: Sequence[BuildExecutor]) -> None:
-    """Raise `UsageError` unless every compile has a toolchain for its host and CUDA flavour."""
-    present = [executor.toolchain.platform.name for executor in executors]
-    for one in record.compiles:
-        if one.platform not in present:
-            raise UsageError(
-                f"{one.kernel} was recorded for {one.platform}, and this build is for "
-                f"{', '.join(present)}. Build where the same DSL is installed, or on a fleet with "
-                f"--toolchain {one.platform}."
-            )
+def executor_for(one: RecordedCompile, executors: Sequence[BuildExecutor]) -> BuildExecutor:
+    """Raises `UsageError` unless a toolchain is for the compile's compiler and platform."""
+    own = [executor for executor in executors if executor.toolchain.compiler == one.compiler]
+    if fitting := [
+        executor for executor in own if executor.toolchain.platform.name == one.platform
+    ]:
+        return max(fitting, key=lambda executor: executor.toolchain.exact in one.toolchains)
+    present = ", ".join(executor.toolchain.platform.name for executor in own)
+    raise UsageError(
+        f"{one.kernel} was recorded for {one.platform}, and this build is for {present}. Build "
+        f"where the same compiler is installed, or on a fleet with --toolchain {one.platform}."
+    )
 
 
-def build_recorded(
+def compile_recorded(
     store: Store,
     executors: Sequence[BuildExecutor],
     record: Record,
     result: BuildResult,
     progress: bool,
-) -> dict[str, RecordedBuild]:
-    """Return the recorded kernels of each platform that has any. Failures go to `result`."""
-    builds = {}
-    for executor in executors:
-        platform = executor.toolchain.platform.name
-        compiles = [one for one in record.compiles if one.platform == platform]
-        if code := _compile(store, executor, compiles, result, progress):
-            builds[platform] = pack_recorded(replace(record, compiles=compiles, skipped=[]), code)
-    return builds
+) -> dict[str, checksummed.Entry]:
+    """Return the code of the compiles by their keys. What is not there has failed, or was lost."""
+    owners = [executor_for(one, executors) for one in record.compiles]
+    found: dict[str, checksummed.Entry] = {}
+    for executor in dict.fromkeys(owners):
+        own = [one for one, owner in zip(record.compiles, owners, strict=True) if owner is executor]
+        found |= _compile(store, executor, own, result, progress)
+    return found
 
 
 def _compile(
@@ -61,45 +59,32 @@ def _compile(
     executor: BuildExecutor,
     compiles: list[RecordedCompile],
     result: BuildResult,
-    show_progress: bool,
-) -> list[bytes] | None:
-    """Return the code of each compile, or None if one fails."""
-    jobs = [executor.lower_job(one) for one in compiles]
-    found: dict[int, checksummed.StoredRecord] = {}
-    made: dict[int, VariantCompile] = {}
+    progress: bool,
+) -> dict[str, checksummed.Entry]:
+    jobs = {one.key: executor.unit_job(one) for one in compiles}
 
-    def read(index: int) -> None:
-        if index not in found and (stored := checksummed.read_cached(store, jobs[index].key)):
-            found[index] = stored
+    def read(wanted: list[RecordedCompile]) -> dict[str, checksummed.Entry]:
+        stored = store.each(lambda one: checksummed.read_cached(store, jobs[one.key].key), wanted)
+        return {one.key: entry for one, entry in zip(wanted, stored, strict=True) if entry}
+
+    found, made = read(compiles), dict[int, VariantCompile]()
+    missing = [one for one in compiles if one.key not in found]
+    result.saved_seconds += round(sum(entry.header["seconds"] for entry in found.values()), 3)
+
+    def describe(index: int, outcome: CompileResult) -> str | None:
+        if outcome.cached:
+            return None
+        one, why = missing[index], ["this recorded compile is not in the cache"]
+        facts = round(outcome.seconds, 3), outcome.error, outcome.worker
+        made[index] = VariantCompile(one.kernel, one.arch, {"key": one.key[:12]}, why, *facts)
+        return made[index].failure
 
     try:
-        for _ in range(_ATTEMPTS):
-            store.each(read, range(len(jobs)))
-            if not (missing := [index for index in range(len(jobs)) if index not in found]):
-                cached = (one for index, one in found.items() if index not in made)
-                result.saved_seconds += round(sum(one.header["seconds"] for one in cached), 3)
-                return [found[index].payload for index in range(len(jobs))]
-            with closing(Progress("compiling", len(missing), show_progress, bar=True)) as progress:
-                for place, item in _run(executor, [(compiles[i], jobs[i]) for i in missing]):
-                    if item:
-                        made[missing[place]] = item
-                    failure = item and item.error and f"{item.headline}\n{item.error}"
-                    progress.advance(failure or None)
-            if any(item.error for item in made.values()):
-                return None
-        raise BuildError(f"{store.url} keeps losing or damaging what is written. Check it.")
+        if missing:
+            executor.compile([jobs[one.key] for one in missing], describe, progress)
     finally:
         result.compiles += [made[index] for index in sorted(made)]
-
-
-def _run(
-    executor: BuildExecutor, work: list[tuple[RecordedCompile, LowerJob]]
-) -> Iterator[tuple[int, VariantCompile | None]]:
-    for place, outcome in executor.lower([job for _, job in work]):
-        one, why = work[place][0], ["this recorded compile is not in the cache"]
-        facts = round(outcome.seconds, 3), outcome.error, outcome.worker
-        item = VariantCompile(one.kernel, one.arch, {"key": one.key[:12]}, why, *facts)
-        yield place, None if outcome.cached else item
+    return found | read(missing)
 
 
 def pack_recorded(record: Record, code: list[bytes]) -> RecordedBuild:

@@ -25,6 +25,10 @@ class VariantCompile:
         return spell_variant(self.kernel, self.arch, self.labels, self.platform)
 
     @property
+    def failure(self) -> str | None:
+        return self.error and f"{self.headline}\n{self.error}"
+
+    @property
     def headline(self) -> str:
         return f"failed: {self}" + (f" (on the worker {self.worker})" if self.worker else "")
 

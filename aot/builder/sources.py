@@ -6,12 +6,12 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from aot.base.digests import digest
 from aot.builder.import_path import added_folders
-from aot.compiler.imports import Imported, imports_of
 from aot.errors import BuildError
+from aot.formats.recipe import SourceFiles
+from aot.inputs.imports import Imported, imports_of
 from aot.manifest import SourceSpec
-from aot.model.digests import digest
-from aot.model.recipe import SourceFiles
 
 MAX_BYTES = 256 * 1024 * 1024
 

@@ -10,10 +10,11 @@ import io
 import tokenize
 from collections.abc import Callable, Mapping
 
+from aot.base.digests import digest, digest_json
 from aot.builder.sources import Snapshot
-from aot.compiler.packages import OWN_FOLDER, own_files
+from aot.inputs.imports import imports_of
+from aot.inputs.packages import OWN_FOLDER
 from aot.manifest import Manifest, Point
-from aot.model.digests import digest, digest_json
 
 
 def tuning_fingerprint(
@@ -38,7 +39,9 @@ def tuning_fingerprint(
         files = sorted(map(file_digest, snapshot.contents.values()))
         return digest_json([measured, files, installed, dsl])[:12]
 
-    return recorded if recorded and recorded == with_files(_text_digest) else with_files(_digest)
+    return (
+        recorded if recorded and recorded == with_files(_text_digest) else with_files(code_digest)
+    )
 
 
 def _text_digest(data: bytes) -> str:
@@ -46,7 +49,7 @@ def _text_digest(data: bytes) -> str:
 
 
 @functools.lru_cache(maxsize=256)
-def _digest(data: bytes, imports: bool = True) -> str:
+def code_digest(data: bytes, imports: bool = True) -> str:
     """Digest a Python file without its comments, docstrings and blank lines, or any other whole.
 
     This works on the text, because Python's versions spell one syntax tree differently.
@@ -70,6 +73,12 @@ def _digest(data: bytes, imports: bool = True) -> str:
 @functools.cache
 def _own_kernel(module: str) -> list[str]:
     """Digest one of this package's kernels by its own files, so that the others do not count."""
-    start = module.removeprefix("aot.").replace(".", "/") + ".py"
-    names = (name for name in own_files(start, lazy=True) if name.startswith("kernels/"))
-    return sorted(_digest((OWN_FOLDER / name).read_bytes(), imports=False) for name in names)
+    modules, files = ["aot.kernels", module], {}
+    for name in modules:  # The list grows meanwhile.
+        stem = OWN_FOLDER.parent.joinpath(*name.split("."))
+        path = stem / "__init__.py" if stem.is_dir() else stem.with_suffix(".py")
+        if name.startswith("aot.kernels") and path not in files and path.is_file():
+            files[path] = path.read_bytes()
+            for item in imports_of(files[path]):
+                modules += [item.module, *(f"{item.module}.{one}" for one in item.names)]
+    return sorted(code_digest(data, imports=False) for data in files.values())

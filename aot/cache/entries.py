@@ -8,6 +8,8 @@ from functools import partial
 from typing import TypeVar
 
 from aot.base.background import WRITES
+from aot.base.digests import digest, digest_json
+from aot.base.logs import tolerating, warn_once
 from aot.cache.settings import Settings
 from aot.cache.shared_store import SharedStore
 from aot.cache.toolchains import Miss, Toolchains
@@ -16,9 +18,7 @@ from aot.errors import AotError, StoreError
 from aot.formats import entries, explain
 from aot.formats.artifact import Artifact
 from aot.formats.entries import Compile
-from aot.model.digests import digest, digest_json
-from aot.runtime.cache import DiskCache
-from aot.store.logs import tolerating, warn_once
+from aot.store.disk_cache import DiskCache
 
 T = TypeVar("T")
 

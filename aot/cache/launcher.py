@@ -6,12 +6,12 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
+from aot.base.logs import warn_once
 from aot.cache import report
 from aot.cache.settings import Settings
 from aot.cache.supervisor import supervise
-from aot.compiler.library_caches import OTHER_CACHES_OFF
+from aot.compilers import OTHER_CACHES_OFF
 from aot.errors import UsageError
-from aot.store.logs import warn_once
 
 _SITE = os.path.join(os.path.dirname(os.path.abspath(__file__)), "site")
 _UNCOVERED = (

@@ -4,6 +4,7 @@ import random
 import time
 from typing import NamedTuple
 
+from aot.base.logs import ERROR, JIT, log, tolerating
 from aot.cache.entries import Entries
 from aot.cache.release import ServedRelease
 from aot.cache.settings import Settings
@@ -11,7 +12,6 @@ from aot.cache.toolchains import Miss, Toolchains
 from aot.compilers.interface import Compiler, Pending
 from aot.formats.artifact import Artifact
 from aot.metrics.counters import CompileCounts
-from aot.store.logs import ERROR, JIT, log, tolerating
 
 # The program's own random numbers must not depend on the cache.
 _RANDOM = random.SystemRandom()

@@ -6,6 +6,7 @@ import sys
 from typing import NoReturn
 
 from aot.base import background
+from aot.base.logs import INFO, JIT, WARNING, log, tolerating, warn_once
 from aot.cache import report
 from aot.cache.lookup import Lookup, Outcome
 from aot.cache.settings import Settings
@@ -16,7 +17,6 @@ from aot.errors import AotError, MissError, StoreError, UsageError
 from aot.formats.record import Note, Record, RecordedCompile, pack_unit
 from aot.metrics.counters import CompileCounts
 from aot.store import record_files
-from aot.store.logs import INFO, JIT, WARNING, log, tolerating, warn_once
 
 _EXIT_SECONDS = 30
 # A pool kills its workers as soon as it has their results, so they give uploads a head start.

@@ -9,6 +9,7 @@ from collections import defaultdict
 from aot.base.background import Task
 from aot.base.breaker import Breaker
 from aot.base.codec import decoding
+from aot.base.logs import warn_once
 from aot.cache.settings import Settings
 from aot.cache.toolchains import Miss, Toolchains
 from aot.compilers.interface import Pending
@@ -16,10 +17,9 @@ from aot.errors import AotError, IntegrityError, NotFoundError, StoreError, Usag
 from aot.formats import artifact, explain
 from aot.formats.artifact import Artifact
 from aot.formats.catalog import Catalog, CatalogEntry
-from aot.runtime.cache import DiskCache
-from aot.runtime.fetch import Fetcher
 from aot.store import store_url
-from aot.store.logs import warn_once
+from aot.store.disk_cache import DiskCache
+from aot.store.fetch import Fetcher
 
 _PACKS_IN_MEMORY = 4
 

@@ -7,9 +7,9 @@ import os
 from collections.abc import Iterator
 from typing import Any
 
+from aot.base.locks import lock
 from aot.compilers import COMPILERS
 from aot.metrics.counters import CompileCounts
-from aot.runtime.locks import lock
 
 FORMAT = 1
 _MOST_NOTES = 1000

@@ -4,10 +4,10 @@ import os
 from dataclasses import dataclass
 from typing import Any
 
+from aot.base.digests import is_digest
 from aot.cache.startup import RUN_VARIABLE
 from aot.compilers import COMPILERS
 from aot.errors import UsageError
-from aot.model.digests import is_digest
 from aot.store import release_store_url, store_url, tags
 
 ON_MISS = ("compile", "warn", "error")
@@ -105,7 +105,7 @@ def _parse(name: str, value: Any, source: str) -> Any:
             )
         return url
     if name == "arch":
-        from aot.compiler.standin import parse_gpu
+        from aot.compilers.standin import parse_gpu
 
         return parse_gpu(str(value), source).text
     if name == "release":

@@ -12,11 +12,11 @@ from functools import partial
 
 from aot.base.background import WRITES, Task
 from aot.base.breaker import Breaker
+from aot.base.logs import INFO, JIT, log, warn_once
 from aot.cache.settings import Settings
 from aot.errors import AotError, StoreError, UnreachableError
 from aot.formats import entries
 from aot.store import Store, open_store
-from aot.store.logs import INFO, JIT, log, warn_once
 
 # After a failure, compiles leave the store alone for this long, unless it is seen to work again.
 _RETRY_SECONDS = 300

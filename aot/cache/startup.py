@@ -4,7 +4,7 @@ import functools
 import os
 from collections.abc import Callable
 
-from aot.compiler.import_hook import after_import
+from aot.base.import_hook import after_import
 from aot.compilers import COMPILERS
 
 # `aot run` reads reports from a pipe. This variable has its path, and what the path must link to.
@@ -15,7 +15,7 @@ def activate() -> None:
     """Use the environment's settings: now, or when a compiler has been imported."""
     _check_in()
     if arch := os.environ.get("AOT_JIT_ARCH"):
-        from aot.compiler import standin
+        from aot.compilers import standin
 
         standin.start(arch)  # A program may use torch's GPU before it imports a compiler.
     for name, (module, _) in COMPILERS.items():

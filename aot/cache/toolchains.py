@@ -4,9 +4,9 @@ from functools import partial
 from typing import NamedTuple
 
 from aot.base.background import Task
+from aot.base.logs import tolerating
 from aot.compilers.interface import Compiler, Fields, Pending
 from aot.formats.keys import compile_key
-from aot.store.logs import tolerating
 
 
 class Miss(NamedTuple):

@@ -9,30 +9,17 @@ from collections.abc import Sequence
 from typing import Any, NoReturn
 
 from aot import __version__
-from aot.cli import (
-    build,
-    cover,
-    dashboard,
-    dump,
-    export,
-    manifests,
-    misses,
-    operations,
-    releases,
-    run,
-    tune,
-    verify,
-)
+from aot.base import logs
+from aot.cli import build, manifests, measure, misses, operations, releases, run
 from aot.cli.command import Command, Report
 from aot.errors import AotError, ManifestError, UsageError
-from aot.store import logs
 
 # In the order of `aot --help`.
 COMMANDS = (
-    *(run.run, manifests.init, manifests.check, build.build, verify.verify, tune.tune),
+    *(run.run, manifests.init, manifests.check, build.build, measure.verify, measure.tune),
     *(releases.show, releases.diff, operations.tag, operations.rollback, operations.sign),
-    *(releases.fetch, export.export, misses.misses, cover.cover, dashboard.dashboard),
-    *(releases.audit, operations.gc, operations.doctor, manifests.schema, dump.dump),
+    *(releases.fetch, releases.export, misses.misses, misses.cover, operations.dashboard),
+    *(releases.audit, operations.gc, operations.doctor, manifests.schema, manifests.dump),
 )
 # The extra that installs each optional module.
 _EXTRAS = {

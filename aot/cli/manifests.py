@@ -4,10 +4,10 @@ import json
 import shlex
 from argparse import Namespace
 
-from aot.cli.command import PATHS, Report, command, option, plural, warn
+from aot.cli.command import PATHS, Report, command, flag, option, plural, warn
 from aot.model.arch import TARGETS
 from aot.model.labels import spell_point
-from aot.workflows.scaffold import SCHEMA, write_from_record, write_starter
+from aot.scaffold import SCHEMA, write_from_record, write_starter
 
 
 @command(
@@ -36,7 +36,7 @@ def init(args: Namespace) -> Report:
 def check(args: Namespace) -> Report:
     """Validate manifests and list their variants, without running any kernel code."""
     from aot.builder.advice import manifest_warnings
-    from aot.compiler.toolchain import installed_targets
+    from aot.compilers.toolchain import installed_targets
     from aot.manifest import load
 
     manifests = load(args.paths, installed_targets() or TARGETS)
@@ -79,3 +79,19 @@ def schema(args: Namespace) -> Report:
     """Print the JSON Schema of manifests, for editors."""
     text = SCHEMA.read_text()
     return Report(json.loads(text), text.rstrip())
+
+
+@command(
+    PATHS,
+    option("--to", default=".aot/dump", metavar="FOLDER", help="where to write (.aot/dump)"),
+    option("--arch", action="append", default=[], help="only this architecture; may be repeated"),
+    option("--where", action="append", default=[], metavar="AXIS=VALUE", help="only such variants"),
+    flag("--line-info", "compile with line info, which maps instructions to source lines"),
+    on_error={"files": {}},
+)
+def dump(args: Namespace) -> Report:
+    """Compile variants again, and keep their PTX, cubins and objects."""
+    from aot.builder.dump import dump
+
+    files = dump(args.paths, args.to, args.arch, args.where, args.line_info)
+    return Report({"files": files}, "\n".join(path for paths in files.values() for path in paths))

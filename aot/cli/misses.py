@@ -1,4 +1,4 @@
-"""The `aot misses` command."""
+"""The commands that read production's misses: `aot misses` and `aot cover`."""
 
 import re
 import textwrap
@@ -7,13 +7,13 @@ from collections.abc import Iterable, Mapping
 from dataclasses import asdict
 from typing import TYPE_CHECKING
 
-from aot.cli.command import Report, command, option, plural
+from aot.cli.command import REF, Report, command, flag, option, plural
 from aot.errors import StoreError, UsageError
 from aot.model.labels import Label, spell_point
 from aot.store import open_store
 
 if TYPE_CHECKING:
-    from aot.analysis.manifest_patch import Patch
+    from aot.misses.manifest_patch import Patch
 
 SINCE = option("--since", default="7d", metavar="AGE", help="the period, such as 30m or 12h (7d)")
 
@@ -58,11 +58,11 @@ def printable(lines: Iterable[str]) -> str:
 )
 def misses(args: Namespace) -> Report:
     """Rank late compiles, and calls that found no variant, with what would serve them."""
-    from aot.analysis import late_compiles
-    from aot.analysis.history import History
-    from aot.analysis.ranking import rank
     from aot.metrics.connection import connect
     from aot.metrics.reading import MetricsReader
+    from aot.misses import late_compiles
+    from aot.misses.history import History
+    from aot.misses.ranking import rank
 
     seconds = parse_window(args.since)
     if args.limit < 1:
@@ -112,3 +112,45 @@ def misses(args: Namespace) -> Report:
     return Report(
         {**data, "dropped": totals.dropped, "malformed": reader.malformed}, printable(lines)
     )
+
+
+_SHOWN = 20
+
+
+@command(
+    REF,
+    SINCE,
+    option("--kernel", action="append", default=[], metavar="NAME", help="only this kernel"),
+    flag("--strict", "also fail for calls that no release could serve"),
+    on_error={"ok": False},
+)
+def cover(args: Namespace) -> Report:
+    """Check whether a release would serve the calls recorded in production."""
+    from aot.metrics.connection import connect
+    from aot.metrics.reading import MetricsReader
+    from aot.misses.coverage import cover
+
+    seconds, reader = parse_window(args.since), MetricsReader(connect())
+    found = cover(reader, open_store(args.store), args.ref, seconds=seconds, kernels=args.kernel)
+    ok = found.ok and not (args.strict and found.mistakes)
+    lines = []
+    for gaps, verdict in ((found.mistakes, "no release could serve"), (found.gaps, "not served")):
+        for gap in gaps[:_SHOWN]:
+            history = f"{'launched' if gap.served_before else 'missed'} {plural(gap.count, 'time')}"
+            what = subject(gap.kernel, gap.asked, gap.chip, gap.example)
+            lines.append(f"{verdict}: {what}, {history}")
+            lines += [*(f"    {reason}" for reason in gap.differences), f"  {gap.advice}"]
+        if gaps[_SHOWN:]:
+            lines.append(f"and {len(gaps) - _SHOWN} more, which --json lists")
+    for patch in found.patches:
+        lines += patch_lines(patch)
+    lines += [*found.notes, *found.unchecked]
+    chips = f" on {', '.join(found.chips)}" * bool(found.chips)
+    lines.append(
+        f"{found.release[:12]} {'covers' if ok else 'does not cover'} the last {args.since}: "
+        f"{plural(found.calls, 'distinct call')}{chips}, {plural(len(found.gaps), 'gap')}"
+        + f", {plural(len(found.mistakes), 'mistake')} by callers"
+        * bool(found.mistakes)
+    )
+    data = {"doubts" if key == "unchecked" else key: value for key, value in asdict(found).items()}
+    return Report({"ok": ok, **data}, printable(lines), 0 if ok else 1)

@@ -1,7 +1,11 @@
 """Commands for operating a store: `aot tag`, `rollback`, `sign`, `gc` and `doctor`."""
 
+import json
+import os
+import sys
 import time
 from argparse import Namespace
+from contextlib import closing
 from dataclasses import asdict
 
 from aot.cli.command import BROKER, Report, command, flag, given, option, warn
@@ -23,7 +27,7 @@ SIGN = option("--sign", action="append", metavar="KEYFILE", help=_KEY_HELP)
 )
 def tag(args: Namespace) -> Report:
     """Move TAG to the release REF. With no REF, show its history. With no TAG, list the tags."""
-    from aot.workflows.promote import open_signer, promote, tag_history
+    from aot.releases.promote import open_signer, promote, tag_history
 
     store = open_store(args.store)
     if args.ref is not None:
@@ -48,7 +52,7 @@ def tag(args: Namespace) -> Report:
 @command(option("tag", metavar="TAG"), SIGN)
 def rollback(args: Namespace) -> Report:
     """Move a tag back to the release that it named before."""
-    from aot.workflows.promote import open_signer, roll_back
+    from aot.releases.promote import open_signer, roll_back
 
     move = roll_back(open_store(args.store), args.tag, open_signer(args.sign))
     warn(move.warnings)
@@ -62,8 +66,8 @@ def rollback(args: Namespace) -> Report:
 )
 def sign(args: Namespace) -> Report:
     """Sign a stored release, and the tag if REF is one."""
+    from aot.releases.promote import sign
     from aot.store.signing import Signer
-    from aot.workflows.promote import sign
 
     done = sign(open_store(args.store), args.ref, Signer(args.key))
     warn(done["warnings"])
@@ -81,7 +85,7 @@ def sign(args: Namespace) -> Report:
 )
 def gc(args: Namespace) -> Report:
     """Report old data that can be removed from the store. With --apply, delete it."""
-    from aot.workflows.gc import Policy, collect
+    from aot.releases.gc import Policy, collect
 
     policy = Policy(**given(args, "cache_days", "record_days", "releases", "release_days", "keep"))
     done = collect(open_store(args.store), policy, apply=args.apply)
@@ -98,7 +102,7 @@ def gc(args: Namespace) -> Report:
 @command(option("ref", nargs="?", metavar="REF", help="a release that should run here"), BROKER)
 def doctor(args: Namespace) -> Report:
     """Check this machine and its services, and whether it can run a release."""
-    from aot.workflows.doctor import examine
+    from aot.doctor import examine
 
     checks = examine(args.store, args.broker, args.ref)
     healthy = all(check.status != "failed" for check in checks)
@@ -107,3 +111,32 @@ def doctor(args: Namespace) -> Report:
         "\n".join(f"{check.status:7}{check.name:14}{check.detail}" for check in checks),
         0 if healthy else 1,
     )
+
+
+@command(
+    option("--port", type=int, default=8780, metavar="N", help="the port (8780); 0 picks one"),
+    option("--host", default="127.0.0.1", help="the address to listen on (127.0.0.1)"),
+    option("--prefix", default="", metavar="PATH", help="the path that a proxy serves it under"),
+    option("--allow-host", action="append", metavar="NAME", help="also answer to this host name"),
+    BROKER,
+    option("--metrics-url", metavar="URL", help="the metrics Redis ($AOT_METRICS_URL)"),
+)
+def dashboard(args: Namespace) -> Report:
+    """Serve web pages about builds, releases and misses, with a JSON API and /metrics."""
+    from aot.dashboard.backends import Backends
+    from aot.dashboard.server import serve
+
+    def ready(url: str, local: bool) -> None:
+        warning = "" if local else " It has no authentication, and other machines can reach it."
+        print(f"The dashboard is at {url} until you press Ctrl-C.{warning}", file=sys.stderr)
+        if args.json:
+            # A script needs the address now, and not when the server has stopped.
+            print(json.dumps({"url": url}), flush=True)
+            args.json = False
+
+    broker = os.environ.get("AOT_BROKER") if args.broker is None else args.broker
+    metrics = os.environ.get("AOT_METRICS_URL") if args.metrics_url is None else args.metrics_url
+    with closing(Backends(open_store(args.store), broker, metrics)) as backends:
+        options = {"host": args.host, "port": args.port, "prefix": args.prefix}
+        serve(backends, **options, allowed_hosts=args.allow_host or (), ready=ready)
+    return Report({}, "")

@@ -5,7 +5,9 @@ from dataclasses import asdict
 from textwrap import indent
 from typing import Any
 
-from aot.cli.command import REF, Report, command, flag, option, plural
+from aot.cli.command import REF, Report, command, flag, given, option, plural, warn
+from aot.cli.operations import SIGN
+from aot.errors import UsageError
 from aot.model.labels import spell_point
 from aot.store import open_store, store_url
 
@@ -24,9 +26,9 @@ _RESOURCES = (
 def show(args: Namespace) -> Report:
     """List the kernels, libraries and variants of a release, or the compiles in a record."""
     from aot.measure.results import Verdict
+    from aot.releases.inventory import inventory
+    from aot.releases.recorded import list_record
     from aot.store import record_files
-    from aot.workflows.inventory import inventory
-    from aot.workflows.recorded import list_record
 
     if record_files.is_record(args.ref):
         found = list_record(record_files.read(args.ref))
@@ -68,7 +70,7 @@ def _recorded_lines(found: dict[str, Any]) -> list[str]:
 @command(option("old", metavar="REF"), option("new", metavar="REF"))
 def diff(args: Namespace) -> Report:
     """Show what changed between two releases, and which input changed it."""
-    from aot.workflows.diff import diff
+    from aot.releases.diff import diff
 
     found = diff(open_store(args.store), args.old, args.new)
     lines = [f"{found['old'][:12]} -> {found['new'][:12]}"]
@@ -91,7 +93,7 @@ def diff(args: Namespace) -> Report:
 @command(REF, flag("--rebuild", "also compile its sources again, and compare the libraries"))
 def audit(args: Namespace) -> Report:
     """Check every stored file of a release against its digest."""
-    from aot.workflows.audit import audit
+    from aot.releases.audit import audit
 
     found = audit(open_store(args.store), args.ref, rebuild=args.rebuild)
     lines = [*found.problems, *(f"since it was built, {note}" for note in found.notes)]
@@ -115,8 +117,44 @@ def audit(args: Namespace) -> Report:
 )
 def fetch(args: Namespace) -> Report:
     """Download a release into the loader's disk cache."""
-    from aot.workflows.copying import fetch
+    from aot.releases.copying import fetch
 
     done = fetch(store_url(args.store), args.ref, args.cache_dir, args.arch or ())
     text = "{release} is in {cache_dir}: {downloads} downloaded, {cache_hits} there already"
     return Report(done, text.format(**done))
+
+
+@command(
+    option("ref", metavar="REF", help="a tag or a digest"),
+    option("folder", metavar="DIR", help="a new or empty folder, or any folder for wheels"),
+    flag("--wheel", "write a wheel for each platform, for `pip install`"),
+    option("--name", help="the wheel's name (aot-kernels)"),
+    option("--version", help="the wheel's version (the time at which the tag moved)"),
+    flag("--oci", "write an OCI image layout, for a Kubernetes image volume"),
+    SIGN,
+)
+def export(args: Namespace) -> Report:
+    """Copy one release into a new store in a folder, into wheels, or into an image."""
+    naming = given(args, "name", "version")
+    if args.wheel and args.oci:
+        raise UsageError("give either --wheel or --oci, and run the command twice for both.")
+    if naming and not args.wheel:
+        raise UsageError("--name and --version describe a wheel, so they need --wheel.")
+    store = open_store(args.store)
+    if args.wheel:
+        from aot.releases.wheel import export_wheels
+
+        done = export_wheels(store, args.ref, args.folder, signers=args.sign, **naming)
+        place = " and ".join(wheel["path"] for wheel in done["wheels"])
+    elif args.oci:
+        from aot.releases.oci import export_image
+
+        done = export_image(store, args.ref, args.folder, args.sign)
+        place = f"the image {done['image']} ({done['digest']})"
+    else:
+        from aot.releases.copying import export
+
+        done = export(store, args.ref, args.folder, args.sign)
+        place = done["store"]
+    warn(done["warnings"])
+    return Report(done, f"{done['release']} is in {place}, as {', '.join(done['tags'])}")

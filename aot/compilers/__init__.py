@@ -8,3 +8,10 @@ Every Python under `aot run` imports this, so it imports nothing.
 COMPILERS = {
     "cute": ("cutlass", "/_cutlass_ir."),
 }
+
+
+OTHER_CACHES_OFF = {
+    "CUTE_DSL_DISABLE_FILE_CACHING": "1",
+    "QUACK_CACHE_ENABLED": "0",
+    "FLASH_ATTENTION_CUTE_DSL_CACHE_ENABLED": "0",
+}

@@ -14,14 +14,14 @@ from contextlib import suppress
 from types import CodeType, FunctionType, MemberDescriptorType, ModuleType
 from typing import Any
 
-from aot.model.digests import digest
+from aot.base.digests import digest
 
 _LIBRARIES = {"cutlass", "triton", "torch", "numpy", "tvm_ffi", "cuda", *sys.stdlib_module_names}
 _ARCHITECTURE = re.compile(r"sm_?[0-9]{2,3}[af]?")
 _MOST_FUNCTIONS, _MOST_ITEMS, _DEEPEST, _LONGEST = 300, 32, 3, 120
 
 
-class Description:
+class Explanation:
     """Starts with the source files, globals and closures that `roots` and their helpers name."""
 
     def __init__(self, *roots: object) -> None:

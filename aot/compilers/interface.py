@@ -62,6 +62,9 @@ class Compiler(Protocol):
 
     def is_installed(self) -> bool: ...
 
+    def build_variables(self) -> dict[str, str]:
+        """Return the environment that a process needs to build with this installation."""
+
     def fingerprint(self, portable: bool) -> Fields:
         """Return the fields of this installation. Raises `AotError` if it is not supported.
 
@@ -71,6 +74,9 @@ class Compiler(Protocol):
 
     def intercept(self, cache: Cache) -> None:
         """Hand this process's compiles to `cache`. Raises `AotError` if it is not supported."""
+
+    def preload(self) -> None:
+        """Import what `build` needs, in a server that forks for each unit."""
 
     def build(self, unit: Files) -> Files:
         """Compile a unit, in a process and a working folder that serve no other purpose."""

@@ -14,6 +14,7 @@ from msgspec import to_builtins
 from werkzeug.exceptions import HTTPException
 from werkzeug.http import HTTP_STATUS_CODES
 
+from aot.base.redaction import redact
 from aot.dashboard import charts, formatting, prometheus
 from aot.dashboard.backends import Backends, View
 from aot.dashboard.query import WINDOWS, Query
@@ -23,7 +24,6 @@ from aot.dashboard.reports.jit import jit
 from aot.dashboard.reports.overview import misses, overview
 from aot.dashboard.reports.releases import release, releases
 from aot.errors import AotError, NotFoundError, StoreError, UsageError
-from aot.store.redaction import redact
 
 Report = Callable[..., dict[str, Any]]
 

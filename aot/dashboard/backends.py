@@ -8,10 +8,9 @@ from dataclasses import dataclass
 from functools import partial
 from typing import TypeVar
 
-from aot.analysis.history import History, read_move
-from aot.analysis.late_compiles import LateCompile, judge
-from aot.analysis.ranking import Ranking
 from aot.base.breaker import Breaker
+from aot.base.digests import is_digest
+from aot.base.redaction import redact
 from aot.dashboard.build_totals import BuildCounters, BuildTotals
 from aot.dashboard.builds import Build, read_build
 from aot.dashboard.rankings import Rankings
@@ -22,10 +21,11 @@ from aot.errors import AotError, StoreError
 from aot.fleet.broker import Broker
 from aot.metrics.connection import Address, Connection, MetricsError
 from aot.metrics.reading import MetricsReader
-from aot.model.digests import is_digest
+from aot.misses.history import History, read_move
+from aot.misses.late_compiles import LateCompile, judge
+from aot.misses.ranking import Ranking
 from aot.store import Store
-from aot.store.base import Entry
-from aot.store.redaction import redact
+from aot.store.base import Listing
 
 T = TypeVar("T")
 
@@ -73,14 +73,14 @@ class Backends:
         scan = partial(store.scan, "tags/") if store.can_list else self._scan_opened_tags
         self.tags = StorePoller(store, scan, read_move, History)
 
-    def _scan_opened_tags(self) -> list[Entry]:
+    def _scan_opened_tags(self) -> list[Listing]:
         """Stand in for a listing with the tags that processes have opened."""
         if self.connection:
             with suppress(MetricsError):
                 refs = (one.ref for one in MetricsReader(self.connection).deployments())
                 self._opened_tags = {ref for ref in refs if not is_digest(ref)} or {"latest"}
         # With this time, each is read again at every poll.
-        return [Entry(f"tags/{name}/current", 0, math.inf) for name in self._opened_tags]
+        return [Listing(f"tags/{name}/current", 0, math.inf) for name in self._opened_tags]
 
     def _totals(self, builds: Iterable[Build]) -> BuildTotals:
         totals = BuildTotals(builds)

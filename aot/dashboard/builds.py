@@ -9,11 +9,11 @@ from typing import Annotated, Any
 
 from msgspec import Meta, convert
 
+from aot.base.redaction import redact
 from aot.errors import IntegrityError
 from aot.model.labels import spell_point
 from aot.store import Store
-from aot.store.build_records import HEARTBEAT_SECONDS, read_record, record_key
-from aot.store.redaction import redact
+from aot.store.build_logs import HEARTBEAT_SECONDS, log_key, read_log
 from aot.store.tags import check_tag
 
 ENDED = ("succeeded", "failed", "interrupted")
@@ -92,13 +92,13 @@ def read_build(store: Store, key: str) -> Build | None:
 
 def read_details(store: Store, key: str) -> BuildDetails | None:
     """Return the record at `key`, or None. A malformed record raises `IntegrityError`."""
-    if (data := read_record(store, key)) is None:
+    if (data := read_log(store, key)) is None:
         return None
     # msgspec's ValidationError is a ValueError.
     with suppress(ValueError, TypeError, LookupError, AttributeError, RecursionError):
         details = _parse(data)
         build = details.build
-        named = record_key(build.id) == key and BUILD_ID.fullmatch(build.id)
+        named = log_key(build.id) == key and BUILD_ID.fullmatch(build.id)
         if named and build.state in STATES and (build.cached or 0) <= build.variants:
             return details
     raise IntegrityError(f"{key} is damaged: it is not a valid build record.")

@@ -4,10 +4,10 @@ import threading
 from contextlib import suppress
 from typing import NamedTuple
 
-from aot.analysis.history import History
-from aot.analysis.ranking import Ranking, rank
 from aot.errors import AotError
 from aot.metrics.reading import MetricsReader
+from aot.misses.history import History
+from aot.misses.ranking import Ranking, rank
 from aot.store import Store
 
 _FEW = 50

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from aot.measure.results import Verdict, library_states, results_prefix
 from aot.model.labels import spell_point
 from aot.store import Store
-from aot.store.base import Entry
+from aot.store.base import Listing
 from aot.store.contents import Contents, Part
 
 _KEPT = 4
@@ -28,7 +28,7 @@ class VariantRow:
 class Release:
     contents: Contents
     damage: list[str]
-    results: frozenset[Entry] | None  # the stored results that `variants` reflects
+    results: frozenset[Listing] | None  # the stored results that `variants` reflects
     variants: list[VariantRow]
 
 

@@ -8,10 +8,10 @@ from dataclasses import dataclass, replace
 from queue import Empty, SimpleQueue
 from typing import Generic, TypeVar
 
+from aot.base.redaction import redact
 from aot.errors import AotError, StoreError, UnreachableError
 from aot.store import Store
-from aot.store.base import Entry
-from aot.store.redaction import redact
+from aot.store.base import Listing
 
 Item = TypeVar("Item")
 Summary = TypeVar("Summary")
@@ -56,14 +56,14 @@ class StorePoller(Generic[Item, Summary]):
     def __init__(
         self,
         store: Store,
-        scan: Callable[[], Iterable[Entry]],
+        scan: Callable[[], Iterable[Listing]],
         read: Callable[[Store, str], Item | None],
         summarise: Callable[[Iterable[Item]], Summary],
         is_changing: Callable[[Item], bool] = lambda item: False,
     ) -> None:
         self._store, self._scan = store, scan
         self._read, self._summarise, self._is_changing = read, summarise, is_changing
-        self._entries: dict[str, Entry] = {}
+        self._entries: dict[str, Listing] = {}
         self._items: dict[str, Item] = {}
         self._changing: set[str] = set()
         self._unsettled: set[str] = set()
@@ -133,10 +133,10 @@ class StorePoller(Generic[Item, Summary]):
         self._status = Status(time.time(), 0, frozenset(self._damaged))
         return seconds
 
-    def _update(self, entries: list[Entry]) -> bool:
+    def _update(self, entries: list[Listing]) -> bool:
         """Read `entries`, and say whether any item changed."""
 
-        def read(entry: Entry) -> Item | AotError | None:
+        def read(entry: Listing) -> Item | AotError | None:
             try:
                 return self._read(self._store, entry.key)
             except UnreachableError:

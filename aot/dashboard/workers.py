@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from aot.fleet.broker import OUTAGE, Broker, describe_worker, queue_name
+from aot.fleet.broker import OUTAGE, Broker, describe_worker
 
 _MAX_QUEUES = 100
 
@@ -44,22 +44,19 @@ class FleetStatus:
 def read_fleet(broker: Broker, builds: Sequence[str]) -> FleetStatus:
     """`builds` has the ids of the builds that are running."""
     try:
-        compilers, measurers, jobs = broker.workers(), broker.measure_workers(), _waiting(broker)
-        unserved = broker.unserved(builds)
+        announced, jobs, unserved = broker.workers(), _waiting(broker), broker.unserved(builds)
     except OUTAGE as error:
         raise broker.failure(error) from None
-    workers = [WorkerStatus(one.name, one.slots, str(one.toolchain)) for one in compilers]
-    listeners = Counter(queue_name(one.toolchain) for one in compilers)
-    # Names need not be unique, so each compiler is paired with at most one measurer.
-    unpaired: dict[str, list[WorkerStatus]] = {}
-    for worker in workers:
-        unpaired.setdefault(worker.name, []).append(worker)
-    for one in measurers:
-        if not unpaired.get(one.name):
-            workers.append(WorkerStatus(one.name))
-            unpaired[one.name] = [workers[-1]]
-        unpaired[one.name].pop().gpus = [device.model for device in one.devices if device.chip]
-        listeners.update(one.queues)
+    workers = [
+        WorkerStatus(
+            one.name,
+            one.slots,
+            "; ".join(map(str, one.toolchains)) or None,
+            [device.model for device in one.devices if device.chip],
+        )
+        for one in announced
+    ]
+    listeners = Counter(queue for one in announced for queue in one.queues)
     # If there are too many queues, keep the busiest.
     names = sorted({*jobs, *listeners}, key=lambda name: (-jobs[name], name))[:_MAX_QUEUES]
     queues = [Queue(name, jobs[name], listeners[name]) for name in sorted(names)]

@@ -13,12 +13,13 @@ from typing import Any, TypeVar
 import redis
 from msgspec import Struct, ValidationError, convert, to_builtins
 
-from aot.compiler.toolchain import Toolchain
+from aot.base.codec import MALFORMED
+from aot.compilers.toolchain import Toolchain
 from aot.errors import BuildError
-from aot.fleet.messages import Answer, Ticket
+from aot.fleet.messages import FORMAT, Answer, Ticket
 from aot.measure.devices import Device
-from aot.store.redis_address import RedisAddress
-from aot.store.redis_client import FAILURES, describe, lasting_advice, open_client
+from aot.metrics.redis_address import RedisAddress
+from aot.metrics.redis_client import FAILURES, describe, lasting_advice, open_client
 
 T = TypeVar("T")
 
@@ -37,26 +38,20 @@ _PREFIX = "aot:1"
 _RELEASE = "if redis.call('get', KEYS[1]) == ARGV[1] then redis.call('del', KEYS[1]) end"
 
 
-class CompileWorker(Struct, frozen=True):
-    """The announcement of a worker that compiles and links."""
-
-    name: str
-    slots: int
-    toolchain: Toolchain
-    format: int = 1  # of the newest jobs that it reads
-
-
-class MeasureWorker(Struct, frozen=True):
-    """The announcement of a worker that verifies and tunes. It may have no compiler."""
+class Worker(Struct, frozen=True):
+    """A worker's announcement."""
 
     name: str
     machine: str
-    devices: list[Device]  # its CPU, and each GPU
+    devices: list[Device]  # its CPU, and each GPU, for verifying and tuning
+    slots: int = 0  # for compiles
+    toolchains: list[Toolchain] = []
+    format: int = FORMAT  # of the jobs that it reads
 
     @property
     def queues(self) -> list[str]:
         archs = dict.fromkeys(arch for device in self.devices for arch in device.archs)
-        return [measure_queue(self.machine, arch) for arch in archs]
+        return [*map(queue_name, self.toolchains), *(measure_queue(self.machine, a) for a in archs)]
 
 
 def measure_queue(machine: str, arch: str) -> str:
@@ -106,45 +101,39 @@ class Broker:
         """Fail as taking a job would, by taking one from a queue that is always empty."""
         self.redis.brpop(["aot.none"], 0.01)
 
-    def announce(self, worker: str, announcement: CompileWorker | MeasureWorker) -> None:
-        # Two listings, because clients assume that every `worker` has a compiler.
-        role, data = "measurer", to_builtins(announcement)
-        if isinstance(announcement, CompileWorker):
-            role, data = "worker", {**data, "toolchain": announcement.toolchain.to_json()}
+    def announce(self, worker: str, announcement: Worker) -> None:
         batch = self.redis.pipeline(transaction=False)
-        batch.set(f"{_PREFIX}:{role}:{worker}", json.dumps(data), ex=LEASE_SECONDS)
-        batch.sadd(f"{_PREFIX}:{role}s", worker).execute()
+        data = json.dumps(to_builtins(announcement))
+        batch.set(f"{_PREFIX}:worker:{worker}", data, ex=LEASE_SECONDS)
+        batch.sadd(f"{_PREFIX}:workers", worker).execute()
 
     def withdraw(self, worker: str) -> None:
-        self.redis.delete(f"{_PREFIX}:worker:{worker}", f"{_PREFIX}:measurer:{worker}")
+        self.redis.delete(f"{_PREFIX}:worker:{worker}")
 
-    def workers(self) -> list[CompileWorker]:
-        def parse(data: Any) -> CompileWorker:
-            toolchain = Toolchain.from_json(data["toolchain"])
-            return convert({**data, "toolchain": toolchain}, CompileWorker)
+    def workers(self) -> list[Worker]:
+        return _parse_all(self._announced(), lambda data: convert(data, Worker))
 
-        return _parse_all(self._announced("worker"), parse)
-
-    def measure_workers(self) -> list[MeasureWorker]:
-        return _parse_all(self._announced("measurer"), lambda data: convert(data, MeasureWorker))
+    def other_versions(self) -> list[str]:
+        """The names of the workers that read another format of jobs."""
+        found = _parse_all(self._announced(), lambda data: (data["name"], data.get("format")))
+        return sorted(str(name) for name, version in found if version != FORMAT)
 
     def slots(self) -> Counter[str]:
         """How many jobs of each queue the live workers can run at once."""
         slots: Counter[str] = Counter()
-        for compiler in self.workers():
-            slots[queue_name(compiler.toolchain)] += compiler.slots
-        for worker in self.measure_workers():
+        for worker in self.workers():
+            slots.update({queue_name(toolchain): worker.slots for toolchain in worker.toolchains})
             slots.update(measure_queue(worker.machine, a) for d in worker.devices for a in d.archs)
         return slots
 
-    def _announced(self, role: str) -> list[bytes]:
-        listing = f"{_PREFIX}:{role}s"
+    def _announced(self) -> list[bytes]:
+        listing = f"{_PREFIX}:workers"
         names = [name.decode(errors="replace") for name in self.redis.smembers(listing)]
-        records = self._values(f"{role}:{name}" for name in names)
-        if gone := [name for name, record in zip(names, records, strict=True) if not record]:
+        values = self._values(f"worker:{name}" for name in names)
+        if gone := [name for name, value in zip(names, values, strict=True) if not value]:
             with suppress(redis.RedisError):  # the dashboard may only read
                 self.redis.srem(listing, *gone)
-        return [record for record in records if record]
+        return [value for value in values if value]
 
     # ---- Leases: who is running what ----
 
@@ -198,7 +187,7 @@ class Broker:
         """Answer a job, and release its lease in the same transaction."""
         answers = f"{_PREFIX}:answers:{ticket.build}"
         batch = self.redis.pipeline()
-        batch.rpush(answers, json.dumps({**answer.to_json(), "number": ticket.number}))
+        batch.rpush(answers, json.dumps({**to_builtins(answer), "number": ticket.number}))
         batch.expire(answers, _KEEP_SECONDS).delete(f"{_PREFIX}:started:{ticket}")
         if lease:
             batch.set(f"{_PREFIX}:answered:{lease}", 1, ex=_KEEP_SECONDS)
@@ -234,6 +223,6 @@ def _parse_all(texts: Iterable[bytes], parse: Callable[[Any], T]) -> list[T]:
     """Parse JSON values, and skip malformed ones: any client can write to Redis."""
     found = []
     for text in texts:
-        with suppress(ValidationError, ValueError, TypeError, LookupError):
+        with suppress(ValidationError, *MALFORMED):
             found.append(parse(json.loads(text)))
     return found

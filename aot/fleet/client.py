@@ -2,28 +2,27 @@
 
 import itertools
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
 from typing import TypeVar
 
 from aot.builder.executor import BuildExecutor
-from aot.compiler.forkserver import CompileLimits
-from aot.compiler.toolchain import Toolchain
+from aot.compilers.toolchain import Toolchain
 from aot.errors import BuildError, UsageError
 from aot.fleet.broker import (
     HEARTBEAT_SECONDS,
     OUTAGE,
     Broker,
-    CompileWorker,
-    MeasureWorker,
+    Worker,
     measure_queue,
     queue_name,
 )
 from aot.fleet.messages import FORMAT
 from aot.fleet.scheduler import CeleryExecutor
+from aot.jobs.forkserver import CompileLimits
 from aot.jobs.protocol import Job, R
 from aot.model.arch import HOST
-from aot.store.build_records import new_build_id
+from aot.store.build_logs import new_build_id
 
 T = TypeVar("T")
 # After Redis restarts, it lists no workers until their next heartbeat.
@@ -31,15 +30,21 @@ _ANNOUNCE_SECONDS = 1.5 * HEARTBEAT_SECONDS
 
 
 def fleet_build_executors(
-    url: str, toolchains: Sequence[str], build: str, limits: CompileLimits
+    url: str,
+    toolchains: Sequence[str],
+    build: str,
+    limits: CompileLimits,
+    compilers: Collection[str] = ("cute",),
 ) -> list[BuildExecutor]:
-    """Return an executor for each of `toolchains`, which are digests or names of platforms.
+    """Return an executor for each of `toolchains`, which are CuTe's by digest or by platform.
 
-    With none, the fleet must have only one. Raises `UsageError` if a choice is not unique.
+    With none, the fleet must have only one. Raises `UsageError` if a choice is not unique. Of the
+    other `compilers`, each toolchain gets an executor, and a record says which it needs.
     """
     broker = Broker(url)
-    workers = find_workers(broker)
-    found = (_choose_toolchain(workers, wanted) for wanted in toolchains or [""])
+    workers = find_workers(broker, compilers)
+    names = (toolchains or [""]) if "cute" in compilers else ()
+    found = (_choose_toolchain(workers, wanted) for wanted in names)
     chosen = sorted({one.digest: one for one in found}.values(), key=lambda one: one.platform.name)
     for one, other in itertools.pairwise(chosen):
         if one.platform.name == other.platform.name:
@@ -47,6 +52,8 @@ def fleet_build_executors(
                 f"the toolchains {one.digest[:12]} and {other.digest[:12]} are both for "
                 f"{one.platform.name}, and a release has one for each platform. Keep one."
             )
+    others = (one for worker in workers for one in worker.toolchains if one.compiler != "cute")
+    chosen += {one.digest: one for one in others if one.compiler in compilers}.values()
     # They share one scheduler, because the answers to a build arrive in one list.
     shared = CeleryExecutor(broker, build, lambda _: queue_name(chosen[0]))
     return [BuildExecutor(_QueueExecutor(shared, queue_name(one)), one, limits) for one in chosen]
@@ -73,7 +80,7 @@ class FleetMeasureExecutor(CeleryExecutor):
         super().__init__(
             Broker(url), new_build_id(), lambda job: measure_queue(job.machine, job.arch)
         )
-        self._workers: list[MeasureWorker] = []
+        self._workers: list[Worker] = []
         self._deadline = time.monotonic() + _ANNOUNCE_SECONDS
 
     def why_unavailable(self, machine: str | None, arch: str) -> str | None:
@@ -82,7 +89,7 @@ class FleetMeasureExecutor(CeleryExecutor):
 
         def look_again() -> bool:
             if not self._workers or time.monotonic() <= self._deadline:
-                self._workers = self._broker.measure_workers()
+                self._workers = self._broker.workers()
             return served()
 
         if served() or _poll(self._broker, look_again, self._deadline):
@@ -91,19 +98,27 @@ class FleetMeasureExecutor(CeleryExecutor):
         return f"no worker on {self._broker.shown} runs {arch}. Start an `aot-worker` {where}"
 
 
-def find_workers(broker: Broker) -> list[CompileWorker]:
-    """The workers that can compile this client's jobs. Raises `BuildError` if there are none."""
-    workers = _poll(broker, broker.workers, time.monotonic() + _ANNOUNCE_SECONDS)
-    if current := [worker for worker in workers if worker.format >= FORMAT]:
-        return current
-    if workers:
+def find_workers(broker: Broker, compilers: Collection[str] = ()) -> list[Worker]:
+    """The workers that compile. Raises `BuildError` unless there are some for all `compilers`."""
+
+    def lacking(workers: list[Worker]) -> list[str]:
+        return sorted({*compilers} - {one.compiler for w in workers for one in w.toolchains})
+
+    def look() -> list[Worker]:
+        workers = [one for one in broker.workers() if one.toolchains and one.format == FORMAT]
+        return [] if lacking(workers) else workers
+
+    if workers := _poll(broker, look, time.monotonic() + _ANNOUNCE_SECONDS):
+        return workers
+    if others := _poll(broker, broker.other_versions, 0):
         raise BuildError(
-            f"the workers on {broker.shown} run an older cute-aot than this client: "
-            f"{'; '.join(describe_toolchains(workers))}. Upgrade them. They will still serve "
-            "older clients."
+            f"the workers on {broker.shown} run another version of cute-aot than this client: "
+            f"{', '.join(others[:5])}. Give all the same."
         )
+    present = _poll(broker, broker.workers, 0)
+    having = f" that has {' and '.join(lacking(present))}" * bool(present and lacking(present))
     raise BuildError(
-        f"no worker is listening on {broker.shown}. "
+        f"no worker{having} is listening on {broker.shown}. "
         "Start `aot-worker` with the same AOT_BROKER, or build without a broker."
     )
 
@@ -121,20 +136,22 @@ def _poll(broker: Broker, read: Callable[[], T], deadline: float) -> T:
         time.sleep(0.2)
 
 
-def describe_toolchains(workers: Sequence[CompileWorker]) -> list[str]:
+def describe_toolchains(workers: Sequence[Worker]) -> list[str]:
     """A line for each toolchain, with the names of the workers that have it."""
     names: dict[str, list[str]] = {}
     for worker in sorted(workers, key=lambda worker: worker.name):
-        label = f"{worker.toolchain.digest[:12]} ({worker.toolchain})"
-        names.setdefault(label, []).append(worker.name)
+        for toolchain in worker.toolchains:
+            names.setdefault(f"{toolchain.digest[:12]} ({toolchain})", []).append(worker.name)
     return [
         f"{label} on {', '.join(group[:5])}{f' and {len(group) - 5} more' * (len(group) > 5)}"
         for label, group in names.items()
     ]
 
 
-def _choose_toolchain(workers: Sequence[CompileWorker], wanted: str) -> Toolchain:
-    toolchains = {worker.toolchain.digest: worker.toolchain for worker in workers}
+def _choose_toolchain(workers: Sequence[Worker], wanted: str) -> Toolchain:
+    toolchains = {
+        one.digest: one for worker in workers for one in worker.toolchains if one.compiler == "cute"
+    }
     matching = [found for found in toolchains.values() if found.matches(wanted)]
     if len(matching) == 1:
         return matching[0]

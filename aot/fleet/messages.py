@@ -12,20 +12,19 @@ from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct, ValidationError, convert, to_builtins
 
-from aot.compiler.driver.probes import Probe
-from aot.compiler.forkserver import CompileLimits
-from aot.compiler.jobs import CompileJob, LinkJob, LowerJob, PackagesJob, PathsJob
-from aot.compiler.outcome import CompileResult
+from aot.base.digests import digest_json
+from aot.builder.jobs import CompileJob, PackagesJob, PathsJob, UnitJob
 from aot.errors import AotError
+from aot.formats.recipe import Context, Recipe
+from aot.jobs.forkserver import CompileLimits
+from aot.jobs.outcome import CompileResult
 from aot.jobs.protocol import Job
+from aot.link.parts import LinkJob
 from aot.measure.jobs import MeasureJob, MeasureResult
 from aot.model.description import Description
-from aot.model.digests import digest_json
-from aot.model.recipe import Context, Recipe
 
-# Raise this when a job gains a field that an older worker would ignore, so that it refuses the job.
-FORMAT = 2
-_READABLE = range(1, FORMAT + 1)
+# Raise this when jobs or answers change. A client and a worker must have the same.
+FORMAT = 3
 TASK = "aot.job"
 
 _ObjectKey = Annotated[str, Meta(pattern=r"\Acache/objects/[0-9a-f]{64}/[0-9a-f]{64}\Z")]
@@ -61,23 +60,15 @@ class Answer(Struct, omit_defaults=True):
     number: int = -1  # the ticket's
     packages: dict[str, str] | None = None
     outcome: CompileResult | None = None
-    probes: list[Probe] = []
     damaged: list[str] | None = None
     measured: MeasureResult | None = None
 
     def result(self, job: Job[Any]) -> Any:
         if self.outcome:
-            return replace(self.outcome, worker=self.worker, probes=self.probes)
+            return replace(self.outcome, worker=self.worker)
         if self.measured:
             return replace(self.measured, worker=self.worker)
         return getattr(self, job.result_field)
-
-    def to_json(self) -> dict[str, Any]:
-        data: dict[str, Any] = to_builtins(self)
-        if self.outcome:
-            # A client of version 0.2 accepts no new field inside the outcome.
-            data["probes"] = data["outcome"].pop("probes")
-        return data
 
 
 def lease_name(job: Job[Any], ticket: Ticket) -> str:
@@ -124,10 +115,8 @@ def decode_ticket(message: Any) -> Ticket:
 
 
 def decode_job(message: dict[str, Any]) -> Job[Any]:
-    if message.get("format") not in _READABLE:
-        raise MalformedJob(
-            f"the job's format is not 1 to {FORMAT}. Upgrade cute-aot on the workers first."
-        )
+    if message.get("format") != FORMAT:
+        raise MalformedJob(f"the job's format is not {FORMAT}. Give all the same cute-aot.")
     try:
         return _DECODERS[message["kind"]](message)
     except ValidationError as error:
@@ -158,7 +147,7 @@ def _packages_job(message: dict[str, Any]) -> PackagesJob:
 
 _DECODERS: dict[str, Callable[[dict[str, Any]], Job[Any]]] = {
     "compile": _compile_job,
-    "lower": lambda message: convert(message, LowerJob),
+    "unit": lambda message: convert(message, UnitJob),
     "link": _link_job,
     "probe": _packages_job,
     "paths": lambda message: convert(message, PathsJob),

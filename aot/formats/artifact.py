@@ -6,8 +6,8 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from aot.base.codec import from_json
+from aot.base.digests import canonical
 from aot.formats import upgrade
-from aot.model.digests import canonical
 
 Files = Mapping[str, bytes]
 

@@ -7,8 +7,8 @@ import json
 from dataclasses import dataclass
 
 from aot.base.codec import check_format, decoding, from_json, to_json
+from aot.base.digests import canonical, is_digest
 from aot.formats import upgrade
-from aot.model.digests import canonical, is_digest
 
 FORMAT = 2
 

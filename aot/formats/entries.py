@@ -8,9 +8,8 @@ bundles/KEY    the keys that a process asked for after KEY, so that the next can
 from typing import Any, NamedTuple
 
 from aot.base.codec import check_format, decoding, from_json, to_json
-from aot.formats import artifact, upgrade
+from aot.formats import artifact, checksummed, upgrade
 from aot.formats.artifact import Artifact
-from aot.store import checksummed
 
 VERSION = 2
 

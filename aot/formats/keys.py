@@ -7,7 +7,7 @@ code behind a version changes, until someone raises the version or confirms it.
 
 from collections.abc import Mapping
 
-from aot.model.digests import digest_json
+from aot.base.digests import digest_json
 
 # How a manifest's variant becomes an object, and how objects become a library.
 OBJECT_VERSION = 2

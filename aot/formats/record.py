@@ -10,9 +10,9 @@ from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, TypeVar
 
 from aot.base.codec import MALFORMED, check_format, decoding, from_json, to_json
+from aot.base.digests import canonical, compress, decompress, digest_json, is_digest
 from aot.formats import upgrade
 from aot.formats.artifact import Files
-from aot.model.digests import canonical, compress, decompress, digest_json, is_digest
 
 T = TypeVar("T")
 

@@ -8,17 +8,28 @@ import re
 from collections.abc import Iterable
 from typing import Any
 
+from aot.base.digests import canonical, compress
 from aot.formats.keys import CUTE_1_SPELLING
-from aot.model.digests import canonical, compress
 
 Document = dict[str, Any]
 
 _IDENTIFIERS = {phrase: name for name, phrase in CUTE_1_SPELLING.items()}
 # Versions 0.3 and 0.4 kept the text of any value, which may be a secret. Of their arguments, one
 # cannot tell which were run-time scalars.
-_SAFE_INPUT = re.compile(
-    r"(attribute|global|option) \S+=(-?[0-9.]+(e[-+][0-9]+)?|True|False|None|'sm_[0-9]+[af]?')"
-)
+_SAFE_INPUT = r"(attribute|global|option) \S+=(-?[0-9.]+(e[-+]\d+)?|True|False|None|'sm_\d+[af]?')"
+
+
+def index(document: Document) -> Document:
+    """Format 1 has one platform. Up to format 4, a kernel may say which format it needs."""
+    platforms = document["platforms"] if document["format"] > 1 else [document]
+    for one in platforms:
+        # Version 0.2 recorded its own tvm-ffi and CUDA 12.0, in place of what its libraries need.
+        for name, wrong, right in (("driver", "12.0", "12.8"), ("tvm_ffi", "0.1.16", "0.1.11")):
+            if one["platform"][name] == wrong:
+                one["platform"][name] = right
+        for kernel in one["kernels"]:
+            kernel.pop("format", None)
+    return {"platforms": platforms}
 
 
 def record(document: Document) -> Document:
@@ -82,5 +93,5 @@ def _inputs(pairs: Iterable[tuple[str, str]]) -> dict[str, str]:
         for name, value in pairs
         if name in _IDENTIFIERS
         or name.startswith("linked file ")
-        or _SAFE_INPUT.fullmatch(f"{name}={value}")
+        or re.fullmatch(_SAFE_INPUT, f"{name}={value}")
     }

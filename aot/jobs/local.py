@@ -1,8 +1,11 @@
-"""Run jobs on this machine, in a thread pool."""
+"""Run jobs on this machine, in a thread pool that fits its cores."""
 
+import math
+import os
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
+from pathlib import Path
 from typing import Any
 
 from aot.jobs.protocol import Handler, Job, R, Slot
@@ -30,3 +33,17 @@ class LocalExecutor:
         self._threads.shutdown(wait=False, cancel_futures=True)
         self._handler.close()
         self._threads.shutdown()
+
+
+def usable_cores() -> int:
+    cores = len(os.sched_getaffinity(0))
+    # A container sees all of its node's cores, whatever its quota.
+    with suppress(OSError, ValueError):
+        quota, period = Path("/sys/fs/cgroup/cpu.max").read_text().split()
+        cores = min(cores, math.ceil(int(quota) / int(period)))
+    return max(cores, 1)
+
+
+def threads_for(slots: int) -> int:
+    """A few more threads than slots, so that the cores stay busy while some wait for the store."""
+    return slots + 1 + slots // 4

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from aot.errors import AotError, BuildError
-from aot.model.recipe import SourceFiles
+from aot.formats.recipe import SourceFiles
 
 
 @contextmanager

@@ -10,13 +10,13 @@ import cutlass.cute as cute
 from cutlass._mlir import ir
 from cutlass._mlir.dialects import arith
 
+from aot.base.digests import digest_json
 from aot.expr.graph import Graph, check_names
 from aot.expr.program import uses
 from aot.expr.promotion import SUPPORTED, Type, Weight
 from aot.expr.syntax import ExpressionError, parse
 from aot.kernels.pointwise_lanes import Lanes, element_type
 from aot.kernels.pointwise_math import run
-from aot.model.digests import digest_json
 from aot.model.dtypes import DTYPES
 
 _DTYPES = {getattr(cutlass, DTYPES[name].dsl): name for name in SUPPORTED}

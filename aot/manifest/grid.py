@@ -11,11 +11,11 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from aot.errors import suggest
+from aot.formats.manifest_summary import Rule
 from aot.manifest.axes import Axis
 from aot.manifest.nodes import Invalid, Node, Problems
 from aot.model.arch import find_arch
 from aot.model.labels import LabelIndex, spell
-from aot.model.manifest_summary import Rule
 
 MAX_VARIANTS = 250_000
 MAX_VALUES = 50_000_000  # in all variants together

@@ -5,8 +5,8 @@ from pathlib import Path
 from typing import Any
 
 from aot.errors import Problem
+from aot.formats.check import NO_CHECK, CheckSpec
 from aot.manifest.tuning import Winner
-from aot.model.check import NO_CHECK, CheckSpec
 from aot.model.labels import Label, spell_point
 from aot.model.variant import Import, Variant
 

@@ -5,6 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from aot.formats.check import NO_CHECK, CheckSpec
 from aot.manifest import checking, expression, matrix, values
 from aot.manifest.axes import Axis
 from aot.manifest.compiler_options import read_options
@@ -14,7 +15,6 @@ from aot.manifest.model import Point, SourceSpec
 from aot.manifest.nodes import Node, Problems
 from aot.manifest.signature import read_args, read_choice, read_require, with_overlap, with_require
 from aot.manifest.storage import read_storage
-from aot.model.check import NO_CHECK, CheckSpec
 from aot.model.spec import OVERLAPS, Signature
 from aot.model.variant import OUTPUTS, PICK, Import, Variant
 

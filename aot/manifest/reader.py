@@ -8,18 +8,25 @@ from functools import partial
 from pathlib import Path
 
 from aot.errors import suggest
+from aot.formats.check import TUNE_PREFIX, CheckSpec
 from aot.manifest import ambiguity, matrix, reach, tuning
-from aot.manifest.axes import Axis, Reference, read_arch, read_axis, references, variant_size
+from aot.manifest.axes import (
+    Axis,
+    Reference,
+    read_arch,
+    read_axis,
+    references,
+    variant_size,
+    with_optional_axes,
+)
 from aot.manifest.grid import Combination, Grid
 from aot.manifest.model import Manifest, Point
 from aot.manifest.nodes import Invalid, Node, Problems, Reported
-from aot.manifest.optional import with_optional_axes
 from aot.manifest.points import CHECKING, Points
 from aot.manifest.signature import RESERVED
 from aot.manifest.summary import summarise
 from aot.manifest.tuning import Place, Winner
 from aot.model.arch import HOST
-from aot.model.check import TUNE_PREFIX, CheckSpec
 from aot.model.labels import find_label, spell, spell_point
 from aot.model.variant import Import
 

@@ -8,13 +8,14 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from aot.formats import manifest_summary
 from aot.manifest import arithmetic
 from aot.manifest.axes import REFERENCE, Axis, part, references
 from aot.manifest.grid import Grid
 from aot.manifest.nodes import Invalid, Node, Problems
 from aot.manifest.signature import conjuncts
 from aot.manifest.values import read_value
-from aot.model import conditions, manifest_summary
+from aot.model import conditions
 from aot.model.arch import split_arch
 from aot.model.conditions import Term
 from aot.model.groups import Group, nest

@@ -15,6 +15,9 @@ from dataclasses import asdict
 from typing import Any
 
 from aot.errors import AotError, CompatibilityError
+from aot.formats.check import CheckSpec
+from aot.loader import release
+from aot.loader.interface import route_of
 from aot.measure import compare
 from aot.measure.arrays import CheckError
 from aot.measure.backends import Backend, Host, Launch
@@ -23,12 +26,9 @@ from aot.measure.reference import Case, Cases
 from aot.measure.results import FAILED, UNVERIFIED, VERIFIED, Verdict
 from aot.measure.timing import Timing, time_launches
 from aot.model import sizes, strides
-from aot.model.check import CheckSpec
 from aot.model.labels import spell_point
 from aot.model.sizes import Sample
 from aot.model.variant import Variant
-from aot.runtime import loader
-from aot.runtime.interface import route_of
 
 _PADDING = 3  # elements, between the rows of an awkward sample
 _VERIFY_SECONDS = 0.02
@@ -56,7 +56,7 @@ class _LoadedVariant:
         self.check, self.labels = CheckSpec.from_json(request["check"]), dict(request["labels"])
         self.sources: str = request["sources"]
         store = request["store"]
-        self._kernels = loader.open(request["release"], store=store, cache_dir=f"{store}/.cache")
+        self._kernels = release.open(request["release"], store=store, cache_dir=f"{store}/.cache")
         self._kernels.preload()
         # With every axis named, no more specific variant can take its calls.
         self.launch = route_of(self._kernels.get(self.variant.kernel, **self.labels)).flat

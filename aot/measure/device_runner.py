@@ -11,14 +11,15 @@ from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from typing import Any
 
+from aot.base.digests import digest_json
 from aot.errors import AotError, StoreError, UsageError
+from aot.formats import checksummed
 from aot.measure.devices import Device
 from aot.measure.jobs import MeasureJob, MeasureResult
 from aot.measure.process import DeviceProcess
 from aot.measure.results import FAILED, UNVERIFIED, VERIFIED, Verdict
 from aot.measure.workspace import Workspace
-from aot.model.digests import digest_json
-from aot.store import Store, checksummed
+from aot.store import Store
 
 _log = logging.getLogger(__name__)
 

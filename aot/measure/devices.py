@@ -2,12 +2,17 @@
 
 import platform
 import re
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
+from cuda.bindings import driver
+
+from aot.errors import AotError
+from aot.loader import cuda
 from aot.model.arch import TARGETS, runnable
-from aot.runtime import cuda
 
 
 @dataclass(frozen=True)
@@ -34,7 +39,6 @@ def find_gpus() -> list[Device]:
     count = cuda.device_count()
     if not count:
         return []
-    from aot.measure.driver import call, driver
 
     gpus = []
     for ordinal in range(count):
@@ -43,3 +47,17 @@ def find_gpus() -> list[Device]:
         uuid = bytes(call(driver.cuDeviceGetUuid, handle).bytes).hex()
         gpus.append(Device(model, cuda.chip_of(ordinal), ordinal, uuid))
     return gpus
+
+
+__all__ = ["CudaError", "call", "driver"]
+
+
+class CudaError(AotError):
+    """The driver refused a call. After a kernel's fault, it refuses all of a process's calls."""
+
+
+def call(function: Callable[..., tuple[Any, ...]], *args: Any) -> Any:
+    status, *results = function(*args)
+    if status != driver.CUresult.CUDA_SUCCESS:
+        raise CudaError(status.name)
+    return results[0] if results else None

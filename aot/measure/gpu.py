@@ -8,7 +8,7 @@ import numpy as np
 
 from aot.expr.reference import Array
 from aot.measure.backends import Launch
-from aot.measure.driver import call, driver
+from aot.measure.devices import call, driver
 
 # Flushing L2 with this much also keeps the GPU busy, so Python's launch overhead is not timed.
 _LEAST_SWEEP = 256 * 2**20

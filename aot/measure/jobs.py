@@ -4,14 +4,14 @@ import math
 from dataclasses import asdict, dataclass
 from typing import Any, Literal, Protocol
 
+from aot.base.digests import is_digest
 from aot.errors import UsageError
 from aot.jobs.protocol import Executor, Job
 from aot.measure.results import UNVERIFIED, Verdict
-from aot.model.digests import is_digest
 
 
 @dataclass(frozen=True)
-class Settings:
+class MeasureSettings:
     seed: int = 0
     timeout: float = 30.0  # seconds, for one launch
     fresh: bool = False  # ignore cached results
@@ -49,7 +49,7 @@ class MeasureJob(Job[MeasureResult]):
     kernel: str
     arch: str
     positions: tuple[int, ...]  # indexes into the library's recipes
-    settings: Settings
+    settings: MeasureSettings
     platform: str | None = None  # None unless the release has several
 
     result_field = "measured"

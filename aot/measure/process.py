@@ -7,7 +7,7 @@ import site
 from dataclasses import asdict
 from pathlib import Path
 
-from aot.compiler.packages import OWN_FOLDER, bytecode_cache, search_path
+from aot.inputs.packages import OWN_FOLDER, bytecode_cache, search_path
 from aot.jobs.process import ChildProcess, Message, read_tail, signal_name
 from aot.measure.devices import Device
 from aot.measure.results import FAILED, UNVERIFIED, Verdict
@@ -25,7 +25,7 @@ _BOOTSTRAP = """\
 import ctypes, json, sys
 ctypes.CDLL(None).prctl(1, 9)
 own, path, host, bytecode = json.loads(sys.argv[1])
-with open(own + "/aot/compiler/driver/bytecode.py") as file:
+with open(own + "/aot/inputs/bytecode.py") as file:
     exec(file.read())
 distrust_pycache(bytecode)
 sys.path[:] = [own, *path]

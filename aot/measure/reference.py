@@ -14,12 +14,12 @@ from typing import Any
 
 import numpy as np
 
+from aot.base.digests import digest_json
 from aot.expr import program, syntax
 from aot.expr.reference import Array, evaluate
+from aot.formats.check import CheckSpec
 from aot.measure.arrays import CheckError, convert, draw, storage_dtype
 from aot.model import conditions
-from aot.model.check import CheckSpec
-from aot.model.digests import digest_json
 from aot.model.dtypes import Table
 from aot.model.groups import as_tuples, nest, path_of
 from aot.model.labels import Label

@@ -4,10 +4,11 @@ from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
-from aot.model.digests import digest_json
+from aot.base.digests import digest_json
+from aot.formats import checksummed
+from aot.model.kernel import Library
 from aot.model.labels import Label, spell_point, spell_variant
-from aot.model.release import Library
-from aot.store import Store, checksummed
+from aot.store import Store
 from aot.store.contents import Contents, Part
 from aot.store.provenance import Built
 

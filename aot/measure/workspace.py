@@ -7,15 +7,16 @@ from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
-from aot.compiler.fingerprint import fingerprint
-from aot.compiler.packages import OWN_FOLDER, locate, resolve
+from aot.base.digests import digest, digest_json
 from aot.errors import IntegrityError, NotFoundError
+from aot.formats.index import Index, find_index
+from aot.formats.recipe import SourceFiles
+from aot.inputs.fingerprint import fingerprint
+from aot.inputs.packages import OWN_FOLDER, locate, resolve
 from aot.jobs.staging import check_paths, stage_sources
+from aot.loader import cuda
 from aot.measure.jobs import MeasureJob
-from aot.model.digests import digest, digest_json
-from aot.model.recipe import SourceFiles
-from aot.model.release import Index, Library, find_index
-from aot.runtime import cuda
+from aot.model.kernel import Library
 from aot.store import Store, releases
 from aot.store.directory import DirectoryStore
 from aot.store.provenance import Built, read_recipes

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias, TypeVar
 
+from aot.base.digests import digest_json, is_digest
 from aot.model import conditions
 from aot.model.arch import TARGETS
-from aot.model.digests import digest_json, is_digest
 from aot.model.dtypes import DTYPES
 from aot.model.labels import Label, spell
 from aot.model.matching import MAX_ALIGN, TensorInfo

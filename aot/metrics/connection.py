@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from aot.errors import AotError, UsageError
-from aot.store.redis_address import EXAMPLE, RedisAddress
+from aot.metrics.redis_address import EXAMPLE, RedisAddress
 
 VARIABLE = "AOT_METRICS_URL"
 FORMAT = 1
@@ -53,7 +53,7 @@ class Connection:
     """Threads may share one. It connects when it is first used."""
 
     def __init__(self, address: Address, timeout: float = 5) -> None:
-        from aot.store.redis_client import open_client
+        from aot.metrics.redis_client import open_client
 
         self.address = address
         self.prefix = f"aot:metrics:{FORMAT}:{address.project}:"
@@ -61,7 +61,7 @@ class Connection:
 
     @contextlib.contextmanager
     def asking(self) -> Iterator[Any]:
-        from aot.store.redis_client import FAILURES, describe, lasting_advice
+        from aot.metrics.redis_client import FAILURES, describe, lasting_advice
 
         try:
             yield self.redis

@@ -10,9 +10,9 @@ from aot.metrics.calls import Call, Pattern, stand_ins
 from aot.metrics.report import LIMITS, Activity
 from aot.model.description import LibraryVariant
 from aot.model.dtypes import find_dtype
+from aot.model.kernel import Kernel
 from aot.model.labels import Label, find_label, spell
 from aot.model.matching import TensorInfo
-from aot.model.release import Kernel
 from aot.model.signature_sets import diagnose
 
 _MAX_TEXT, _MAX_LABELS = 128, 16

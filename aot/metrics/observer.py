@@ -9,15 +9,15 @@ from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from aot.metrics.recorder import LoadedLibrary, Placement, Recorder
+from aot.metrics.sampler import CallSampler, LoadedLibrary, Placement
 
 if TYPE_CHECKING:
     from aot.metrics.calls import Call, Pattern
     from aot.metrics.counters import CompileCounts
     from aot.metrics.report import Activity
     from aot.model.description import LibraryVariant
+    from aot.model.kernel import Kernel
     from aot.model.labels import Label
-    from aot.model.release import Kernel
 
 MAX_PATTERNS = 256  # of misses that wait for a report
 
@@ -56,12 +56,12 @@ class PendingCounts:
 
 
 class _Binding(tuple[int, ...]):
-    """A recorder's arguments for `bind`. A route keeps them for as long as it can launch."""
+    """A sampler's arguments for `bind`. A route keeps them for as long as it can launch."""
 
-    recorder: Recorder
+    sampler: CallSampler
 
     def __del__(self) -> None:
-        self.recorder.is_unbound = True
+        self.sampler.is_unbound = True
 
 
 class ReleaseObserver:
@@ -70,7 +70,7 @@ class ReleaseObserver:
     def __init__(self, release: str, store: str, ref: str, pending: PendingCounts) -> None:
         self.release, self.store, self.ref, self._pending = release, store, ref, pending
         self.chips: set[int] = set()
-        self.recorders: list[Recorder] = []
+        self.samplers: list[CallSampler] = []
         self.used = True  # since the last report
 
     def fetched(self, kernel: "Kernel", seconds: float | None) -> None:
@@ -94,11 +94,11 @@ class ReleaseObserver:
         The caller must keep that very tuple for as long as the library can be called.
         """
         place = Placement(self.release, kernel.name, chip, asked, arch)
-        recorder = Recorder(place, native, launches)
-        self.recorders.append(recorder)
+        sampler = CallSampler(place, native, launches)
+        self.samplers.append(sampler)
         self.chips.add(chip)
-        binding = _Binding(recorder.bind_arguments)
-        binding.recorder = recorder
+        binding = _Binding(sampler.bind_arguments)
+        binding.sampler = sampler
         return binding
 
     def missed(

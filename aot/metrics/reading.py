@@ -9,6 +9,7 @@ from dataclasses import dataclass, fields
 from functools import cached_property, lru_cache
 from typing import Any, TypeVar
 
+from aot.base.digests import digest, is_digest
 from aot.metrics.calls import Call, Pattern, call_from_json, natural, text, typed
 from aot.metrics.connection import Connection
 from aot.metrics.counters import CompileCounts
@@ -21,7 +22,6 @@ from aot.metrics.report import (
     Deployment,
     Latency,
 )
-from aot.model.digests import digest, is_digest
 from aot.model.labels import Label, spell_point
 
 T = TypeVar("T")

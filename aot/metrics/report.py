@@ -8,11 +8,11 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
+from aot.base.digests import canonical, digest
 from aot.metrics.calls import Call, Pattern, call_to_json
 from aot.metrics.connection import Connection
 from aot.metrics.counters import CompileCounts
 from aot.metrics.script import SCRIPT
-from aot.model.digests import canonical, digest
 
 # Upper bounds, in seconds. One more bucket holds the rest.
 LATENCY_BOUNDS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0)

@@ -12,8 +12,8 @@ import warnings
 from typing import TYPE_CHECKING
 
 from aot.base.background import at_exit
+from aot.base.digests import is_digest
 from aot.metrics.observer import PendingCounts, ReleaseObserver
-from aot.model.digests import is_digest
 
 if TYPE_CHECKING:
     from aot.metrics.counters import CompileCounts
@@ -74,8 +74,8 @@ class Reporter:
         self.pending.clear()
         for one in self._observers.values():
             one.used = False
-            for recorder in one.recorders:
-                recorder.start_over()
+            for sampler in one.samplers:
+                sampler.start_over()
         self._sender: Sender | None = None
         self._wake, self._prepared = threading.Event(), threading.Event()
         self._waiting: list[tuple[threading.Event, list[bool]]] = []
@@ -160,7 +160,7 @@ class Reporter:
 
 
 def _warn(message: str, once_for: str | None = None) -> None:
-    from aot.store.redaction import redact
+    from aot.base.redaction import redact
 
     if (once_for or message) not in _warned:
         _warned.add(once_for or message)

@@ -5,10 +5,10 @@ import os
 import time
 from collections.abc import Collection
 
+from aot.base.redaction import redact
 from aot.metrics.connection import Address, Connection
 from aot.metrics.counters import CompileCounts
 from aot.metrics.observer import PendingCounts, ReleaseObserver
-from aot.metrics.recorder import Sent
 from aot.metrics.report import (
     Activity,
     Counts,
@@ -18,7 +18,7 @@ from aot.metrics.report import (
     Request,
     write,
 )
-from aot.store.redaction import redact
+from aot.metrics.sampler import Sent
 
 
 class Sender:
@@ -93,14 +93,14 @@ class Sender:
 
 
 def _drain(observer: ReleaseObserver) -> list[tuple[Activity, Sent]]:
-    """Read all of a release's recorders, and drop those whose kernels have been freed."""
+    """Read all of a release's samplers, and drop those whose kernels have been freed."""
     found: list[tuple[Activity, Sent]] = []
-    for recorder in list(observer.recorders):
-        is_final = recorder.is_unbound
-        found += recorder.drain()
+    for sampler in list(observer.samplers):
+        is_final = sampler.is_unbound
+        found += sampler.drain()
         if is_final:
-            observer.recorders.remove(recorder)
-            recorder.free()
+            observer.samplers.remove(sampler)
+            sampler.free()
     return found
 
 

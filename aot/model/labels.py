@@ -3,12 +3,7 @@
 import json
 import re
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any, TypeAlias
-
-from aot.errors import NoVariantError, suggest
-
-if TYPE_CHECKING:
-    from aot.model.release import Kernel
+from typing import Any, TypeAlias
 
 Label: TypeAlias = str | int | float | bool | None
 
@@ -89,28 +84,3 @@ class LabelIndex:
 def has_labels(labels: Mapping[str, Label], chosen: Mapping[str, Label]) -> bool:
     """Whether a variant has the `chosen` labels. They are compared as text, since 1 == True."""
     return all(spell(labels[axis]) == spell(label) for axis, label in chosen.items())
-
-
-def choose_labels(kernel: "Kernel", release: str, given: dict[str, Any]) -> dict[str, Label]:
-    """Resolve the arguments of `get` to the release's labels, or raise NoVariantError."""
-    what = f"{kernel.name!r} in release {release[:8]}"
-    for axis in given:
-        if axis not in kernel.axes:
-            raise NoVariantError(f"{what} has no axis {axis!r}. {suggest(axis, kernel.axes)}")
-    chosen = {}
-    for axis, labels in kernel.axes.items():
-        if axis in given:
-            position = find_label(labels, given[axis])
-            if position is None:
-                raise NoVariantError(
-                    f"no variant of {what} has {axis}={spell(given[axis])}: it has "
-                    f"{spell(labels)}. Add it to matrix.{axis} in {kernel.manifest}"
-                )
-            chosen[axis] = labels[position]
-        elif axis in kernel.selectors:
-            example = ", ".join(f"{name}={kernel.axes[name][0]!r}" for name in kernel.selectors)
-            raise NoVariantError(
-                f"a call does not reveal the {axis} of {what}, one of {spell(labels)}. "
-                f"Name it, as in kernels.get({kernel.name!r}, {example})"
-            )
-    return chosen

@@ -12,8 +12,8 @@ from aot.model import conditions, overlap, strides
 from aot.model.conditions import Term
 from aot.model.description import LibraryVariant
 from aot.model.dtypes import DTYPES
+from aot.model.kernel import Kernel
 from aot.model.labels import Label, find_label, spell, spell_point
-from aot.model.release import Kernel
 from aot.model.spec import INT32_MAX, Absent, Scalar, Signature, Tensor, layout_name, named_layouts
 
 MAX_ALIGN = 256

@@ -7,9 +7,9 @@ from typing import Any
 from aot.model import conditions, strides
 from aot.model.conditions import Term
 from aot.model.dtypes import DTYPES
+from aot.model.kernel import Kernel
 from aot.model.labels import Label
 from aot.model.matching import mismatches
-from aot.model.release import Kernel
 from aot.model.spec import ANY, Absent, Scalar, Signature, Tensor
 
 

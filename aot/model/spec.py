@@ -240,17 +240,6 @@ class Signature:
         return not all(arg.name.isidentifier() for arg in (*self.args, *self.absent))
 
     @property
-    def is_plain(self) -> bool:
-        """Whether it has nothing that a release of format 3 or earlier could not have."""
-        return not (
-            self.absent
-            or self.derived
-            or self.tied
-            or any(t.strides or t.multiples or t.pointer for t in self.tensors)
-            or self.has_groups
-        )
-
-    @property
     def tensors(self) -> list[Tensor]:
         return [arg for arg in self.args if isinstance(arg, Tensor)]
 

@@ -57,13 +57,13 @@ def open_store(location: str | os.PathLike[str] | None, *, create: bool = False)
 
         return HttpStore(url)
     if scheme == "s3":
-        from aot.store.retry import READ_TIMEOUTS, WRITE_TIMEOUTS
+        from aot.base.retry import READ_TIMEOUTS, WRITE_TIMEOUTS
         from aot.store.s3 import S3Store
 
         store = S3Store(url, WRITE_TIMEOUTS if create else READ_TIMEOUTS)
         if create:
             # Some servers create a misspelt bucket on the first write, instead of refusing it.
-            next(store.scan("toolchains/"), None)
+            next(store.scan("tags/"), None)
         return store
     raise UsageError(f"{scheme}:// is not a supported store. Give a folder, s3:// or http(s)://.")
 

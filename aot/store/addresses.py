@@ -4,8 +4,8 @@ import os
 import re
 from urllib.parse import unquote
 
+from aot.base.redaction import redact
 from aot.errors import UsageError
-from aot.store.redaction import redact
 
 # A URL that has lost a slash or its colon, or a host with a port and no scheme.
 _MISTYPED = re.compile(r"(?i)(s3|https?|arn)(:|//)|[\w.@-]+:(/|\d+(/|$))|\[[0-9a-f:]+\]:")

@@ -10,7 +10,7 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 
-class Entry(NamedTuple):
+class Listing(NamedTuple):
     key: str
     size: int
     modified: float
@@ -32,7 +32,7 @@ class Store(ABC):
         """Write all of `data` or none of it. If writers race, all succeed and one wins."""
 
     @abstractmethod
-    def scan(self, prefix: str) -> Iterator[Entry]:
+    def scan(self, prefix: str) -> Iterator[Listing]:
         """Yield every entry under `prefix`, which ends in a slash, in no particular order."""
 
     @abstractmethod

@@ -11,7 +11,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from aot.store import checksummed
+from aot.formats import checksummed
 from aot.store.base import Store
 
 _log = logging.getLogger(__name__)
@@ -20,8 +20,7 @@ _log = logging.getLogger(__name__)
 # the time between renewals plus the longest that one delete is retried.
 _LEASE_SECONDS = 30
 _RENEWAL_SECONDS = 5
-# Versions up to 0.3.0 write a marker once, with no lease. No marker is obeyed for longer.
-_REMOVAL_SECONDS = 600
+_OLDEST_SECONDS = 600  # No clock is this far off, so an older marker is not waited for.
 _QUIET_SECONDS = 1
 
 
@@ -32,8 +31,8 @@ def claim(store: Store, release: str) -> None:
     while marker := checksummed.read_cached(store, f"gc/removals/{release}"):
         # The lease is timed here, so the two machines' clocks need not agree.
         if marker.header != seen:
-            seen, left = marker.header, marker.header["time"] + _REMOVAL_SECONDS - time.time()
-            deadline = time.monotonic() + min(left, seen.get("lease", _REMOVAL_SECONDS))
+            seen, left = marker.header, marker.header["time"] + _OLDEST_SECONDS - time.time()
+            deadline = time.monotonic() + min(left, seen.get("lease", _LEASE_SECONDS))
         if (now := time.monotonic()) >= deadline:
             return
         if now >= warn_at:

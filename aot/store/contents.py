@@ -6,7 +6,8 @@ from typing import NamedTuple
 from aot.errors import IntegrityError
 from aot.formats import artifact
 from aot.formats.catalog import Catalog
-from aot.model.release import Index, Kernel, Library, Platform
+from aot.formats.index import Index, Platform
+from aot.model.kernel import Kernel, Library
 from aot.store import Store, releases
 from aot.store.provenance import Built, read_recipes
 

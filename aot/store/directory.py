@@ -4,10 +4,10 @@ import contextlib
 import os
 from collections.abc import Iterator
 
+from aot.base.atomic import describe, write_file
+from aot.base.logs import DEBUG, log
 from aot.errors import StoreError, UnreachableError
-from aot.store.atomic import describe, write_file
-from aot.store.base import Entry, Store, check_key
-from aot.store.logs import DEBUG, log
+from aot.store.base import Listing, Store, check_key
 
 
 class DirectoryStore(Store):
@@ -31,7 +31,7 @@ class DirectoryStore(Store):
             # A cache entry that a power cut damages is only a miss, so it is not worth a sync.
             write_file(self._path(key), data, durable=not key.startswith("cache/"))
 
-    def scan(self, prefix: str) -> Iterator[Entry]:
+    def scan(self, prefix: str) -> Iterator[Listing]:
         with self._reporting("list", prefix):
             try:
                 entries = list(os.scandir(self._path(prefix.removesuffix("/"))))
@@ -48,7 +48,7 @@ class DirectoryStore(Store):
                     status = entry.stat()
                 except FileNotFoundError:
                     continue
-                yield Entry(prefix + entry.name, status.st_size, status.st_mtime)
+                yield Listing(prefix + entry.name, status.st_size, status.st_mtime)
 
     def delete(self, key: str) -> None:
         with self._reporting("delete", key), contextlib.suppress(FileNotFoundError):

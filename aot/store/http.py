@@ -9,11 +9,11 @@ from collections.abc import Iterator
 from typing import NoReturn
 from urllib.parse import quote, urlsplit
 
+from aot.base.logs import DEBUG, log
+from aot.base.redaction import redact
+from aot.base.retry import READ_TIMEOUTS, Attempt, Retrier, Transient
 from aot.errors import StoreError, UsageError
-from aot.store.base import Entry, Store, check_key, is_mutable
-from aot.store.logs import DEBUG, log
-from aot.store.redaction import redact
-from aot.store.retry import READ_TIMEOUTS, Attempt, Retrier, Transient
+from aot.store.base import Listing, Store, check_key, is_mutable
 
 
 class HttpStore(Store):
@@ -77,7 +77,7 @@ class HttpStore(Store):
     def put(self, key: str, data: bytes) -> None:
         self._refuse("written")
 
-    def scan(self, prefix: str) -> Iterator[Entry]:
+    def scan(self, prefix: str) -> Iterator[Listing]:
         self._refuse("listed")
 
     def delete(self, key: str) -> None:

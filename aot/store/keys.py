@@ -10,9 +10,9 @@ from collections.abc import Callable
 from datetime import datetime, timezone
 from typing import NamedTuple
 
+from aot.base.atomic import describe
 from aot.errors import UsageError
 from aot.store import sshsig
-from aot.store.atomic import describe
 
 TRUSTED_KEYS, PASSPHRASE = "AOT_TRUSTED_KEYS", "AOT_SIGNING_PASSPHRASE"
 _MAKE_ONE = "Make a pair with `ssh-keygen -t ed25519`."

@@ -6,14 +6,14 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from aot.base.codec import check_format
+from aot.base.digests import canonical, digest_json
 from aot.errors import IntegrityError
+from aot.formats.check import NO_CHECK, CheckSpec
+from aot.formats.manifest_summary import ManifestSummary
+from aot.formats.recipe import Context, Recipe
 from aot.model import conditions
-from aot.model.check import NO_CHECK, CheckSpec
-from aot.model.digests import canonical, digest_json
+from aot.model.kernel import Library
 from aot.model.labels import Label, spell
-from aot.model.manifest_summary import ManifestSummary
-from aot.model.recipe import Context, Recipe
-from aot.model.release import Library
 from aot.model.spec import Signature, Tensor
 from aot.model.variant import Variant
 from aot.store import Store

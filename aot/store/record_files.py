@@ -5,10 +5,10 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from aot.base.atomic import write_file
+from aot.base.locks import lock
 from aot.errors import IntegrityError, UsageError
 from aot.formats.record import MARK, START, SUFFIX, Record, merge
-from aot.runtime.locks import lock
-from aot.store.atomic import write_file
 
 
 def is_record(path: str | os.PathLike[str]) -> bool:

@@ -1,7 +1,7 @@
 """Read a release's files from a store, and verify each against its digest."""
 
 from aot.errors import IntegrityError, NotFoundError
-from aot.model.release import Index, decode_indexes, find_index, verify
+from aot.formats.index import Index, decode_indexes, find_index, verify
 from aot.store.base import Store
 
 

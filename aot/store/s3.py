@@ -8,11 +8,11 @@ import ssl
 from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
+from aot.base.logs import DEBUG, log
+from aot.base.redaction import redact
+from aot.base.retry import Attempt, Retrier, Timeouts, Transient
 from aot.errors import StoreError, UsageError
-from aot.store.base import Entry, Store, check_key, is_mutable
-from aot.store.logs import DEBUG, log
-from aot.store.redaction import redact
-from aot.store.retry import Attempt, Retrier, Timeouts, Transient
+from aot.store.base import Listing, Store, check_key, is_mutable
 
 try:
     import boto3
@@ -117,7 +117,7 @@ class S3Store(Store):
 
         self._send("write", key, request)
 
-    def scan(self, prefix: str) -> Iterator[Entry]:
+    def scan(self, prefix: str) -> Iterator[Listing]:
         options = {"Prefix": self._key(prefix.removesuffix("/")) + "/", "MaxKeys": self.page_size}
 
         def request(attempt: Attempt) -> Any:
@@ -128,7 +128,7 @@ class S3Store(Store):
             for item in page.get("Contents", ()):
                 if not item["Key"].endswith("/"):
                     key = item["Key"].removeprefix(self._prefix)
-                    yield Entry(key, item["Size"], item["LastModified"].timestamp())
+                    yield Listing(key, item["Size"], item["LastModified"].timestamp())
             if not page.get("IsTruncated"):
                 return
             options["ContinuationToken"] = page["NextContinuationToken"]

@@ -11,7 +11,8 @@ import time
 from collections.abc import Sequence
 
 from aot.errors import IntegrityError
-from aot.store import Store, checksummed, keys, releases, sshsig, tags
+from aot.formats import checksummed
+from aot.store import Store, keys, releases, sshsig, tags
 
 RELEASE, TAG = "cute-aot-release", "cute-aot-tag"
 # How far the clock of another machine that moved a tag may be ahead of this one.

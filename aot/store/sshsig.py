@@ -24,7 +24,7 @@ _BEGIN, _END = b"-----BEGIN SSH SIGNATURE-----", b"-----END SSH SIGNATURE-----"
 _LINE = 70
 
 
-class Signature(NamedTuple):
+class SshSignature(NamedTuple):
     """The fields of a signature, in their stored order. `key` is in SSH's wire format."""
 
     key: bytes
@@ -53,20 +53,20 @@ class Signature(NamedTuple):
 
 def sign(
     key: bytes, private: Callable[[bytes], bytes], namespace: str, message: bytes
-) -> Signature:
+) -> SshSignature:
     """Sign `message` with `private`, which makes the raw signatures of the public `key`."""
     value = pack(KEY_TYPE, private(_signed_data(namespace, b"sha512", message)))
-    return Signature(key, namespace.encode(), b"", b"sha512", value)
+    return SshSignature(key, namespace.encode(), b"", b"sha512", value)
 
 
-def decode(text: bytes) -> list[Signature]:
+def decode(text: bytes) -> list[SshSignature]:
     """Return the signatures in `text`, which may hold several. Malformed ones are left out."""
     found = []
     for body in re.findall(rb"%b([^-]*)%b" % (_BEGIN, _END), text):
         with suppress(ValueError, TypeError):
             blob = base64.b64decode(b"".join(body.split()), validate=True)
             if blob.startswith(_MAGIC + _VERSION):
-                found.append(Signature(*unpack(blob.removeprefix(_MAGIC + _VERSION))))
+                found.append(SshSignature(*unpack(blob.removeprefix(_MAGIC + _VERSION))))
     return found
 
 

@@ -6,11 +6,11 @@ import time
 from contextlib import suppress
 from typing import TYPE_CHECKING, NamedTuple
 
+from aot.base.digests import is_digest
+from aot.base.logs import INFO, log
 from aot.errors import CompatibilityError, IntegrityError, NotFoundError, UsageError, suggest
-from aot.model.digests import is_digest
-from aot.store import checksummed
+from aot.formats import checksummed
 from aot.store.base import Store
-from aot.store.logs import INFO, log
 
 if TYPE_CHECKING:
     from aot.store.signing import Signer

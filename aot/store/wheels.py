@@ -11,9 +11,9 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from aot.base.codec import check_format
+from aot.base.digests import canonical, is_digest
 from aot.errors import IntegrityError, NotFoundError, UsageError
-from aot.model.digests import canonical, is_digest
-from aot.model.release import Index, find_index
+from aot.formats.index import Index, find_index
 from aot.store import WHEEL_FILE, releases, tags
 from aot.store.directory import DirectoryStore
 

@@ -8,10 +8,10 @@ from typing import Any
 
 import torch
 
-from aot.model.digests import digest_json
-from aot.runtime.interface import Interface, route_of
-from aot.runtime.kernel import Route
-from aot.runtime.locks import lock
+from aot.base.digests import digest_json
+from aot.base.locks import lock
+from aot.loader.interface import Interface, route_of
+from aot.loader.kernel import Route
 from aot.torch.allocating import define_allocating, define_backward, define_functional
 from aot.torch.gradients import Formula
 from aot.torch.library import LIBRARY

@@ -9,8 +9,8 @@ from typing import Any
 import torch
 
 from aot.errors import NoVariantError, UsageError
+from aot.loader.interface import Interface, Output
 from aot.model.matching import TensorInfo
-from aot.runtime.interface import Interface, Output
 from aot.torch import eager
 from aot.torch.library import LIBRARY, define_operator, positions
 

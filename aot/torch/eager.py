@@ -10,8 +10,8 @@ import torch
 from torch.autograd import forward_ad
 
 from aot.errors import NoVariantError
-from aot.runtime.interface import Parameter
-from aot.runtime.torch_tensors import hide_from_dynamo
+from aot.loader.interface import Parameter
+from aot.loader.torch_tensors import hide_from_dynamo
 
 # It is written out for each operator, because loops over `*args` would cost half of the gain.
 _SOURCE = """

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from aot.errors import UsageError, suggest
-from aot.runtime.interface import Interface
+from aot.loader.interface import Interface
 
 _ALIGNMENT = 16  # What a manifest asks for by default, and what a new tensor has.
 

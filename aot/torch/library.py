@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from aot.runtime.interface import Parameter
+from aot.loader.interface import Parameter
 
 _SCHEMA_TYPES = {"input": "Tensor", "float": "float", "int": "SymInt", "bool": "bool"}
 

@@ -6,7 +6,7 @@ import torch
 from torch.autograd import forward_ad
 
 from aot.errors import UsageError
-from aot.runtime.interface import Interface
+from aot.loader.interface import Interface
 from aot.torch.library import LIBRARY, define_operator, positions
 
 _BACKENDS = torch._C.DispatchKey.CPU, torch._C.DispatchKey.CUDA

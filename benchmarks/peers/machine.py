@@ -13,8 +13,8 @@ from pathlib import Path
 from typing import Any
 
 import aot
+from aot.loader import cuda
 from aot.model.arch import HOST
-from aot.runtime import cuda
 
 ROOT = Path(__file__).resolve().parents[2]
 PROGRAMS = Path(__file__).resolve().parent / "programs"

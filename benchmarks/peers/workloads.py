@@ -6,8 +6,8 @@ from pathlib import Path
 
 import yaml
 
+from aot.loader import cuda
 from aot.model.arch import HOST
-from aot.runtime import cuda
 from benchmarks.peers.machine import PROGRAMS, ROOT, Machine, Skipped
 from benchmarks.workload import write_workload
 
@@ -40,7 +40,7 @@ def raw_export(machine: Machine) -> dict[str, str]:
     """Make raw.so, the same kernel exported by hand. Returns the environment that loading needs."""
     runtimes = [] if machine.arch == HOST else cuda.runtime_files(13) or cuda.runtime_files(12)
     if not (machine.folder / "raw.so").exists():
-        from aot.compiler.toolchain import find_installation
+        from aot.compilers.toolchain import find_installation
 
         machine.need_compiler()
         folder, found = machine.folder / "raw", find_installation()

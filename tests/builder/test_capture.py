@@ -11,8 +11,8 @@ from projects import ROOT, Project
 
 import aot
 from aot import manifest
-from aot.compiler.driver.versions import parse
-from aot.compiler.packages import installed_version
+from aot.compilers.cute.installation import parse
+from aot.inputs.packages import installed_version
 
 LIBRARY = """
 import cutlass

@@ -8,9 +8,9 @@ import yaml
 from projects import Project
 
 import aot
-from aot.analysis.choice import Chooser
-from aot.analysis.manifest_patch import ManifestPatches
 from aot.metrics.calls import Pattern
+from aot.misses.choice import Chooser
+from aot.misses.manifest_patch import ManifestPatches
 from aot.model.matching import TensorInfo
 from aot.store import open_store
 

@@ -10,7 +10,7 @@ import pytest
 from projects import counts, dsl_version, wait_for
 
 import aot
-from aot.store import checksummed
+from aot.formats import checksummed
 
 TROUBLE = """\
 import ctypes, os, time

@@ -11,7 +11,7 @@ from projects import counts
 
 import aot
 from aot.builder.sources import take_snapshot
-from aot.compiler.c_compiler import describe_cc, find_cc, run_cc
+from aot.compilers.c_compiler import describe_cc, find_cc, run_cc
 from aot.manifest import SourceSpec
 from aot.model.variant import Import
 

@@ -10,8 +10,8 @@ import pytest
 from projects import counts, wait_for
 
 import aot
-from aot.compiler import idle_servers
-from aot.compiler.driver.sockets import wait_for_build
+from aot.jobs import idle_servers
+from aot.jobs.idle_servers import wait_for_build
 
 
 @pytest.fixture
@@ -98,7 +98,7 @@ def test_a_server_is_kept_until_a_path_that_its_imports_looked_for_changes(
 
 
 def test_a_stuck_server_is_passed_over(project, sockets, monkeypatch):
-    monkeypatch.setattr("aot.compiler.forkserver._GRACE_SECONDS", 0.2)
+    monkeypatch.setattr("aot.jobs.forkserver._GRACE_SECONDS", 0.2)
     monkeypatch.setattr(idle_servers, "digest_json", lambda inputs: "stuck")
     project.write("kernels/constants.py", "FACTOR = 2\n")
     sockets.mkdir(0o700, parents=True)

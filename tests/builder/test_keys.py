@@ -9,7 +9,7 @@ import pytest
 from projects import Project, counts, damage, python
 
 import aot
-from aot.compiler import fingerprint
+from aot.inputs import fingerprint
 
 
 @pytest.fixture(scope="module")

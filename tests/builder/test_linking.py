@@ -6,8 +6,8 @@ import shutil
 import pytest
 from projects import counts, damage
 
-from aot.builder import local
-from aot.compiler import parts
+from aot.builder import executor
+from aot.link import parts
 
 
 @pytest.fixture
@@ -28,12 +28,12 @@ def merged(monkeypatch):
 def test_a_new_variant_merges_one_part_and_gives_the_release_of_a_cold_build(
     project, merged, monkeypatch, caplog
 ):
-    monkeypatch.setattr(local, "_CORES_PER_SERVER", 1)
-    monkeypatch.setattr(local, "_JOBS_PER_SERVER", 6)
+    monkeypatch.setattr(executor, "_CORES_PER_SERVER", 1)
+    monkeypatch.setattr(executor, "_JOBS_PER_SERVER", 6)
     steps = list(range(12))
     project.edit("shift.yaml", "[float32, float64]\nparams: {step: 1}", f"float32\n  step: {steps}")
     project.append("shift.yaml", "selectors: [step]\n")
-    with caplog.at_level(logging.INFO, "aot.compiler.forkserver"):
+    with caplog.at_level(logging.INFO, "aot.jobs.forkserver"):
         project.build(jobs=2)
     assert sum("compile server" in text for text in caplog.messages) == 2
     assert sum(merged) == 12 and len(merged) > 2

@@ -12,7 +12,7 @@ import yaml
 from projects import Project
 
 import aot
-from aot.model.digests import canonical, digest
+from aot.base.digests import canonical, digest
 from aot.store import open_store, releases
 
 KERNELS = """

@@ -7,9 +7,9 @@ import pytest
 from projects import Project, counts
 
 import aot
+from aot.builder.dump import dump
+from aot.formats import checksummed
 from aot.manifest import load
-from aot.store import checksummed
-from aot.workflows.dump import dump
 
 MANIFEST = """\
 kernel: clear

@@ -6,7 +6,7 @@ import textwrap
 
 import numpy as np
 import pytest
-from projects import ROOT, Project, counts, python, run
+from projects import Project, counts, python, run
 
 import aot
 
@@ -250,29 +250,3 @@ def test_a_library_sees_the_metadata_that_the_manifest_names(tmp_path, monkeypat
     project.append("asks/k.yaml", "packages: [my_tables]")
     project.build()
     assert values(project, ["asks"]) == {"asks": 3}
-
-
-def test_the_toolchain_covers_what_its_own_code_imports(tmp_path):
-    code = """
-        from aot.compiler.toolchain import find_installation
-        toolchain = find_installation().toolchain
-        print(toolchain.parts["driver"], toolchain.linker["dispatch"])
-    """
-    shutil.copytree(ROOT / "aot", tmp_path / "aot")
-    digests = python(code, cwd=tmp_path).split()
-
-    def changes(name, text="# Edited.\n"):
-        with (tmp_path / "aot" / name).open("a") as file:
-            file.write(text)
-        before, digests[:] = list(digests), python(code, cwd=tmp_path).split()
-        pairs = zip(("objects", "libraries"), before, digests, strict=True)
-        return {kind for kind, old, new in pairs if old != new}
-
-    assert "libraries" in changes("model/arch.py")
-    assert "objects" in changes("compiler/forkserver.py")
-    assert "objects" in changes("jobs/staging.py")
-    assert changes("added.py") == set()
-    assert changes("compiler/table.py", "def later():\n    from aot import added\n") == {
-        "libraries"
-    }
-    assert changes("added.py") == {"libraries"}

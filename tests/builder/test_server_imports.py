@@ -9,7 +9,7 @@ import pytest
 from projects import counts
 
 import aot
-from aot.compiler.driver import probes
+from aot.inputs import probes
 
 PYC = py_compile.PycInvalidationMode
 

@@ -46,7 +46,7 @@ def launch(kernel, *args, ffi=True, options=""):
 """
 SUMMARY = r"aot\.jit: (\w+: hits|recorded \d)"
 STARTUP_MODULES = (
-    "aot aot.cache aot.cache.startup aot.compiler aot.compiler.import_hook aot.compilers aot.errors"
+    "aot aot.base aot.base.import_hook aot.cache aot.cache.startup aot.compilers aot.errors"
 )
 FILL = "from lib.fill import Fill\nprint(launch(Fill(int(sys.argv[1]))))"
 
@@ -102,10 +102,19 @@ class Site:
         }
 
     def run(
-        self, source, *args, options=(), store=None, disk=None, cached=True, succeeds=True, **env
+        self,
+        source,
+        *args,
+        options=(),
+        store=None,
+        disk=None,
+        cached=True,
+        succeeds=True,
+        python=sys.executable,
+        **env,
     ):
         """Run a program under `aot run`, or without the cache if not `cached`."""
-        report, command = self.root / "report.json", [sys.executable, self.program(source), *args]
+        report, command = self.root / "report.json", [python, self.program(source), *args]
         env, store = {**self.environment(disk), **env}, store or self.store
         if options:
             options = ("--store", store, "--report", report, *options)

@@ -14,8 +14,8 @@ from faulty_servers import CredentialEndpoint, PrivateCa, TlsFront
 from projects import run, wait_for
 from services import BUCKET
 
+from aot.releases.gc import Policy, collect
 from aot.store import open_store
-from aot.workflows.gc import Policy, collect
 
 TOOLS = """
 import logging, pathlib, threading, aot, aot.jit

@@ -4,9 +4,8 @@ import pytest
 from projects import ROOT
 
 from aot.errors import CompatibilityError
-from aot.formats import entries
+from aot.formats import checksummed, entries
 from aot.formats.artifact import Artifact
-from aot.store import checksummed
 
 FILES = {"symbol": b"cutlass_fill", "extra_arguments": b"", "object": b"<object>"}
 CODE = Artifact({**FILES, "module": b"<module>", "cubin": b"<cubin>"}, 1.5)

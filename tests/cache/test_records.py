@@ -18,9 +18,9 @@ from aot.errors import CompatibilityError, IntegrityError, UsageError
 from aot.formats import artifact
 from aot.formats.catalog import Catalog
 from aot.formats.record import LOST, Note, Record, RecordedCompile, merge, pack_unit
-from aot.runtime.cache import DiskCache
-from aot.runtime.fetch import Fetcher
 from aot.store import record_files
+from aot.store.disk_cache import DiskCache
+from aot.store.fetch import Fetcher
 
 STORED = ROOT / "tests/formats/record-1"
 UNIT = {

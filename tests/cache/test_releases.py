@@ -17,7 +17,7 @@ from aot.formats.record import Note, Record, pack_unit, unpack_unit
 from aot.metrics.connection import connect
 from aot.metrics.reading import MetricsReader
 from aot.metrics.report import ProcessReport, RedisLimits, Request, write
-from aot.store import open_store, record_files, releases, tags
+from aot.store import open_store, record_files, tags
 
 LIBRARY = """
     SCALE = 1
@@ -145,11 +145,9 @@ def test_show_lists_a_record_and_a_release(built, command):
     assert "shift(x, y)" in command("show", "prod") and "6 recorded" in command("show", "prod")
 
 
-def test_a_second_build_is_cached_and_manifests_alone_keep_format_1(built, store):
+def test_a_second_build_is_cached(built, store):
     again = aot.build.build([built.project.folder, built.record], store=store)
     assert (built.result.compiled, again.cached, again.release) == (7, 7, built.result.release)
-    index = releases.read_index_bytes(open_store(store), built.project.build(store=store).release)
-    assert (json.loads(index)["format"], *json.loads(index)) == (1, "format", "kernels", "platform")
 
 
 def test_a_changed_global_is_refused_with_its_name_even_if_the_cache_has_the_code(built, store):

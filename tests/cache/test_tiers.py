@@ -13,8 +13,8 @@ from projects import damage
 from services import BUCKET
 
 from aot.formats import entries
+from aot.releases.gc import Policy, collect
 from aot.store import open_store
-from aot.workflows.gc import Policy, collect
 
 
 def fills(*values):

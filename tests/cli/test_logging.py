@@ -6,12 +6,12 @@ import sys
 import pytest
 from projects import Project, run
 
-from aot.store import logs
+from aot.base import logs
 
 LOAD = """
 import sys, aot
-from aot.runtime.cache import DiskCache
-from aot.runtime.fetch import Fetcher
+from aot.store.disk_cache import DiskCache
+from aot.store.fetch import Fetcher
 aot.open("prod")
 fetcher = Fetcher(sys.argv[1], DiskCache(None), offline=False)
 release = fetcher.resolve("prod")
@@ -36,9 +36,9 @@ def load(project, script=LOAD, **env):
 
 def test_the_loader_imports_logging_only_when_asked_to_log(stored):
     cold, warm, quiet = load(stored, AOT_LOG="info"), load(stored, AOT_LOG="DEBUG"), load(stored)
-    assert "INFO aot.runtime.fetch: fetched " in cold.stderr
+    assert "INFO aot.store.fetch: fetched " in cold.stderr
     assert "DEBUG" not in cold.stderr
-    assert "DEBUG aot.runtime.cache: cache hit: " in warm.stderr
+    assert "DEBUG aot.store.disk_cache: cache hit: " in warm.stderr
     assert "fetched" not in warm.stderr
     assert (warm.stdout, quiet.stdout, quiet.stderr) == ("True\n", "False\n", "")
 

@@ -20,13 +20,14 @@ from projects import MANIFEST, ROOT, wait_for
 from services import Redis
 from system_programs import need
 
-from aot.fleet.broker import Broker, MeasureWorker
+from aot.fleet.broker import Broker, Worker
+from aot.formats import checksummed
 from aot.measure.devices import Device
 from aot.measure.results import Verdict, record_verdicts
 from aot.metrics.connection import connect
 from aot.metrics.counters import CompileCounts
 from aot.metrics.report import ProcessReport, Request, write
-from aot.store import checksummed, open_store, releases
+from aot.store import open_store, releases
 
 LABEL = "<img src=x onerror=alert(1)>"
 LOG = "</pre><script>alert(2)</script>"
@@ -307,7 +308,7 @@ def test_a_release_shows_each_variants_state_as_soon_as_it_is_recorded(fleet, pa
 
 def test_gpu_workers_show_with_their_queues_and_so_does_a_queue_with_no_worker(fleet, page):
     broker = Broker(fleet.redis.url)
-    node = MeasureWorker("node", "x86_64", [Device("H200", 90)] * 2)
+    node = Worker("node", "x86_64", [Device("H200", 90)] * 2)
     broker.redis.rpush("aot.measure.x86_64.sm_100a:1", "a", "b")
     broker.redis.rpush("aot.measure.x86_64.sm_100a", "c")
 

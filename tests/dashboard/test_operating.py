@@ -31,8 +31,8 @@ from aot.metrics.calls import Pattern
 from aot.metrics.connection import connect
 from aot.metrics.counters import CompileCounts
 from aot.metrics.report import Activity, ProcessReport, write
+from aot.releases.promote import promote, roll_back
 from aot.store import open_store, tags
-from aot.workflows.promote import promote, roll_back
 
 # For each line of sizes, it opens `prod` and prints what a call of each size gives.
 SERVER = """

@@ -6,9 +6,10 @@ import threading
 import pytest
 from projects import wait_for
 
-from aot.builder import record
+from aot.builder import build_log
 from aot.builder.result import BuildResult, VariantCompile
-from aot.store import checksummed, open_store
+from aot.formats import checksummed
+from aot.store import open_store
 from aot.store.directory import DirectoryStore
 
 
@@ -38,12 +39,12 @@ def test_saved_time_is_what_the_cached_objects_took(project, monkeypatch):
 
 
 def test_a_running_record_follows_progress_and_is_renewed_without_any(tmp_path, monkeypatch):
-    monkeypatch.setattr(record, "_PROGRESS_SECONDS", 0.01)
+    monkeypatch.setattr(build_log, "_PROGRESS_SECONDS", 0.01)
     store, result = open_store(tmp_path), BuildResult("b", "", "latest", "", 1.0, variants=500)
-    record.write_record(store, result, "running")
+    build_log.write_log(store, result, "running")
     assert stored(store, result)["cached"] is None
-    monkeypatch.setattr(record, "HEARTBEAT_SECONDS", 0.05)
-    with record.heartbeat(store, result):
+    monkeypatch.setattr(build_log, "HEARTBEAT_SECONDS", 0.05)
+    with build_log.heartbeat(store, result):
         result.compiles += [
             VariantCompile("k", "host", {"n": n}, [], 1, None, None) for n in range(200)
         ]

@@ -13,7 +13,7 @@ from services import free_port
 NO_COMPILER = """
     import importlib.machinery, json, sys, aot
     sys.path[:] = [entry for entry in sys.path if "dsl_packages" not in entry]
-    from aot.compiler.toolchain import installed_targets
+    from aot.compilers.toolchain import installed_targets
     assert not installed_targets()
     print(json.dumps(aot.build.build(sys.argv[1], store=sys.argv[2]).to_json()))
 """

@@ -90,7 +90,7 @@ def test_replies_are_cut_dripping_or_503(s3_fleet):
 
 def test_a_job_outlasts_its_lease_and_runs_once_though_it_is_delivered_twice(fleet):
     fleet.stage(1, hold=[0])
-    redis = Broker(fleet.start(1, "--visibility-timeout", 1).redis.url).redis
+    redis = Broker(fleet.start(1).redis.url).redis
     with redis.monitor() as monitor:
         client = fleet.submit()
         commands = (seen["command"] for seen in monitor.listen())

@@ -77,8 +77,8 @@ def test_a_worker_with_no_compiler_takes_over_a_killed_workers_job(shared):
     spare = shared.add_worker("--measure-only", PATH=os.devnull)
     spare.wait_ready()
     broker = Broker(shared.redis.url)
-    assert [worker.name for worker in broker.workers()] == ["w0"]
-    assert sorted(worker.name for worker in broker.measure_workers()) == ["w0", "w1"]
+    assert [worker.name for worker in broker.workers() if worker.toolchains] == ["w0"]
+    assert sorted(worker.name for worker in broker.workers()) == ["w0", "w1"]
     shared.workers[0].stop()
     shared.expire_leases()
     assert shared.result(client)["verification"]["workers"] == {"w1": 1}

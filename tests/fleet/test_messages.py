@@ -6,13 +6,14 @@ import pytest
 from kombu import Connection, Queue
 from services import Redis
 
-from aot.compiler.jobs import PackagesJob
-from aot.compiler.outcome import CompileResult
-from aot.fleet import messages
-from aot.fleet.broker import Broker, MeasureWorker
+from aot.builder.jobs import PackagesJob
+from aot.errors import BuildError
+from aot.fleet import client, messages
+from aot.fleet.broker import Broker, Worker
 from aot.fleet.messages import Answer, MalformedJob, Ticket
+from aot.jobs.outcome import CompileResult
 from aot.measure.devices import Device
-from aot.measure.jobs import MeasureJob, Settings
+from aot.measure.jobs import MeasureJob, MeasureSettings
 from aot_worker.transport import Transport
 
 TICKET = Ticket("b", 3)
@@ -34,7 +35,7 @@ def redis(tmp_path_factory):
 @pytest.mark.parametrize(
     ("job", "message"),
     [
-        (MeasureJob("tune", *PLACE.values(), (0, 2), Settings()), TUNE),
+        (MeasureJob("tune", *PLACE.values(), (0, 2), MeasureSettings()), TUNE),
         (PackagesJob(("numpy",)), PROBE),
     ],
 )
@@ -67,22 +68,31 @@ def test_an_answer_keeps_a_file_name_that_is_not_utf8_and_junk_is_skipped(redis)
     broker.redis.rpush("aot:1:answers:b", "not json", '{"status": "other"}')
     broker.answer(TICKET, Answer("done", worker="w", outcome=CompileResult(probes=probes)), None)
     sent = json.loads(broker.redis.lindex("aot:1:answers:b", -1))
-    assert (sent["probes"], "probes" in sent["outcome"]) == (probes, False)
+    assert sent["outcome"]["probes"] == probes
     (answer,) = broker.answers("b", 1)
     assert (answer.number, answer.result(None)) == (3, CompileResult(worker="w", probes=probes))
 
 
 def test_a_malformed_announcement_is_skipped(redis):
-    broker, good = Broker(redis.url), MeasureWorker("good", "x86_64", [Device("H200", 90)] * 2)
+    broker, good = Broker(redis.url), Worker("good", "x86_64", [Device("H200", 90)] * 2)
     broker.announce("good", good)
-    broker.announce("bad", MeasureWorker("bad", "x86_64", [Device("H200", "ninety")]))
-    assert broker.measure_workers() == [good]
+    broker.announce("bad", Worker("bad", "x86_64", [Device("H200", "ninety")]))
+    assert broker.workers() == [good]
     assert broker.slots()["aot.measure.x86_64.sm_90a"] == 2
+
+
+def test_a_worker_of_another_version_is_named_and_gets_no_job(redis, monkeypatch):
+    monkeypatch.setattr(client, "_ANNOUNCE_SECONDS", 0)
+    broker = Broker(redis.url)
+    broker.redis.set("aot:1:worker:old", '{"name": "w0", "slots": 1, "toolchain": {}, "format": 2}')
+    broker.redis.sadd("aot:1:workers", "old")
+    with pytest.raises(BuildError, match="run another version of cute-aot than this client: w0"):
+        client.find_workers(broker)
 
 
 def test_a_build_is_unserved_on_the_queues_that_have_no_worker(redis):
     broker, host = Broker(redis.url), "aot.measure.arm.host"
-    broker.announce("node", MeasureWorker("node", "arm", [Device("cpu", 0)]))
+    broker.announce("node", Worker("node", "arm", [Device("cpu", 0)]))
     broker.keep_build("waits", {host: 1, "aot.0123": 7})
     broker.keep_build("served", {host: 2})
     broker.redis.set("aot:1:build:older", 1)

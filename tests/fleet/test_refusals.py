@@ -5,15 +5,15 @@ import copy
 from celery import Celery
 from projects import wait_for
 
+from aot.builder.jobs import CompileJob
 from aot.builder.plan import plan
-from aot.compiler.forkserver import CompileLimits
-from aot.compiler.jobs import CompileJob
 from aot.fleet import broker, messages
 from aot.fleet.client import find_workers
+from aot.formats.recipe import source_key
+from aot.jobs.forkserver import CompileLimits
 from aot.manifest import load
-from aot.model.recipe import source_key
 from aot.store import open_store
-from aot.store.build_records import record_key
+from aot.store.build_logs import log_key
 
 
 def test_bad_jobs_are_refused_and_good_ones_still_run(fleet):
@@ -24,7 +24,7 @@ def test_bad_jobs_are_refused_and_good_ones_still_run(fleet):
     )
     toolchain = find_workers(redis)[0].toolchain
     queue, store = broker.queue_name(toolchain), open_store(fleet.store, create=True)
-    store.put(record_key("test"), b"{}")
+    store.put(log_key("test"), b"{}")
     (library,) = plan(load([fleet.folder]), toolchain, lambda names: {})
     planned = library.variants[0]
     for name, data in planned.snapshot.contents.items():

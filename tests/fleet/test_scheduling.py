@@ -6,9 +6,9 @@ import threading
 import time
 from contextlib import closing
 
-from aot.compiler.jobs import PackagesJob
+from aot.builder.jobs import PackagesJob
 from aot.fleet import scheduler
-from aot.fleet.broker import Broker, MeasureWorker, queue_lists
+from aot.fleet.broker import Broker, Worker, queue_lists
 from aot.fleet.messages import Answer, Ticket
 from aot.fleet.scheduler import CeleryExecutor
 from aot.measure.devices import Device
@@ -24,7 +24,7 @@ def test_each_of_many_jobs_is_answered_once_and_redis_holds_only_a_window(redis_
 
     def work():
         for _ in range(2 * len(jobs)):
-            broker.announce("w", MeasureWorker("w", "any", [Device("cpu", 0)]))
+            broker.announce("w", Worker("w", "any", [Device("cpu", 0)]))
             name, text = broker.redis.brpop(queue_lists(QUEUE), 0)
             waiting.append(1 + broker.redis.llen(name))
             job = json.loads(base64.b64decode(json.loads(text)["body"]))[0][0]
@@ -33,7 +33,7 @@ def test_each_of_many_jobs_is_answered_once_and_redis_holds_only_a_window(redis_
                 broker.answer(Ticket(job["build"], job["number"]), answer, None)
             seen.add(package)
 
-    broker.announce("w", MeasureWorker("w", "any", [Device("cpu", 0)]))
+    broker.announce("w", Worker("w", "any", [Device("cpu", 0)]))
     threading.Thread(target=work, daemon=True).start()
     with closing(
         CeleryExecutor(Broker(f"{redis_server.url[:-1]}5"), "b", lambda _: QUEUE)
@@ -56,7 +56,7 @@ def test_a_large_job_is_not_taken_for_lost_while_its_worker_reads_it(redis_serve
         # A job that was sent again would have this ticket.
         broker.answer(Ticket("b", 1), Answer("done", packages={"sent": "again"}), None)
 
-    broker.announce("w", MeasureWorker("w", "any", [Device("cpu", 0)]))
+    broker.announce("w", Worker("w", "any", [Device("cpu", 0)]))
     threading.Thread(target=work, daemon=True).start()
     with closing(CeleryExecutor(broker, "b", lambda _: QUEUE)) as client:
         assert list(client.run(jobs)) == [(0, {})]

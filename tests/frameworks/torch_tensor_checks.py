@@ -12,7 +12,7 @@ from torch.fx.experimental.proxy_tensor import make_fx
 from torch.utils.flop_counter import FlopCounterMode
 
 import aot
-from aot.runtime import bridge, native
+from aot.loader import bridge, native
 from aot.torch import functional, operator
 
 
@@ -194,7 +194,7 @@ def test_what_leaves_no_launch_out_takes_a_bare_kernel(kernels):
 
 @pytest.mark.parametrize("tracer", TRACERS)
 def test_torchs_layout_is_found_under_a_tracer_too(tracer):
-    from aot.runtime.torch_tensors import layout
+    from aot.loader.torch_tensors import layout
 
     found = []
     TRACERS[tracer](lambda x: found.append(layout.__wrapped__(1)) or x + 1, grid())
@@ -203,7 +203,7 @@ def test_torchs_layout_is_found_under_a_tracer_too(tracer):
 
 
 def test_a_layout_that_torch_contradicts_is_not_used(monkeypatch):
-    from aot.runtime.torch_tensors import layout
+    from aot.loader.torch_tensors import layout
 
     monkeypatch.setattr(torch.UntypedStorage, "nbytes", lambda storage: 12345)
     assert layout.__wrapped__(1) is None

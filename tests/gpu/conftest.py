@@ -5,7 +5,7 @@ import pytest
 from gpu import prebuilt
 
 import aot
-from aot.runtime import cuda
+from aot.loader import cuda
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -109,7 +109,7 @@ def test_cupys_managed_arrays_use_its_current_stream(store_with):
     pytest.importorskip("cupy", reason="this GPU test launches CuPy arrays")
     code = """
         import sys, cupy as cp, aot
-        from aot.runtime.bridge import Bridge
+        from aot.loader.bridge import Bridge
 
         if sys.argv[2] == "tvm-ffi":
             Bridge.of = lambda library: None

@@ -8,8 +8,8 @@ import pytest
 from projects import ROOT, run
 from services import Redis, Worker
 
+from aot.loader import cuda
 from aot.manifest import load
-from aot.runtime import cuda
 
 
 @pytest.fixture(scope="module", autouse=True)

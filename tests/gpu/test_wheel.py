@@ -4,8 +4,8 @@ import json
 
 from packed import Host
 
+from aot.releases.wheel import export_wheels
 from aot.store import open_store
-from aot.workflows.wheel import export_wheels
 
 LAUNCH = """
 import json, torch, aot

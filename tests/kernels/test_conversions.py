@@ -52,7 +52,7 @@ PTX = """
     from pathlib import Path
     sys.path.insert(0, sys.argv[1])
     from convert import convert
-    from aot.compiler.driver.export import export
+    from aot.compilers.cute.variants.export import export
     from aot.model.spec import Signature, Tensor
 
     tensors = {"x": ("float32", ("n", 8)), "words": ("int32", ("n",)), "y": ("int32", ("n", 15))}

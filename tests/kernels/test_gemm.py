@@ -10,7 +10,7 @@ from projects import ROOT
 
 import aot
 from aot import manifest
-from aot.compiler.cubin import resources
+from aot.link.cubin import resources
 from aot.model import conditions
 
 EXAMPLE = ROOT / "manifests" / "gemm.yaml"

@@ -10,7 +10,7 @@ import pytest
 from projects import ROOT
 
 import aot
-from aot.compiler.cubin import resources
+from aot.link.cubin import resources
 from aot.manifest import load
 from aot.model.dtypes import DTYPES
 from aot.model.structs import Struct

@@ -250,7 +250,7 @@ def test_the_loader_chooses_only_an_axis_that_is_declared_interchangeable(projec
         project.open()["shift"](np.zeros(4, np.float32), np.zeros(4, np.float32))
 
 
-@pytest.mark.parametrize("folder", ["manifests", "examples", "aot/workflows/scaffold"])
+@pytest.mark.parametrize("folder", ["manifests", "examples", "aot/scaffold"])
 def test_our_own_manifests_say_what_their_axes_mean(folder):
     manifests = load([ROOT / folder])
     assert [warning for manifest in manifests for warning in manifest.warnings] == []

@@ -9,7 +9,7 @@ import yaml
 from projects import MANIFEST, ROOT
 
 from aot.manifest import load
-from aot.workflows.scaffold import SCHEMA
+from aot.scaffold import SCHEMA
 
 
 def variants(project):
@@ -166,7 +166,7 @@ def test_the_schema_accepts_the_examples_and_knows_the_readers_keys():
 
     schema = json.loads(SCHEMA.read_text())
     assert set(schema["properties"]) == set(KEYS)
-    examples = load([ROOT / "manifests", ROOT / "aot/workflows/scaffold"])
+    examples = load([ROOT / "manifests", ROOT / "aot/scaffold"])
     for manifest in examples:
         jsonschema.validate(yaml.safe_load(manifest.path.read_text()), schema)
     for old, new in (("params", "parms"), ("shape", "size"), ("kernel: shift", "kernel: a/b")):

@@ -5,9 +5,9 @@ import json
 import pytest
 from projects import ROOT
 
+from aot.base.digests import canonical
+from aot.formats.manifest_summary import ManifestSummary
 from aot.manifest import load
-from aot.model.digests import canonical
-from aot.model.manifest_summary import ManifestSummary
 
 PLAIN = """\
 kernel: shift

@@ -100,7 +100,7 @@ def test_edge_sizes_have_the_least_the_ragged_and_the_long():
 
 
 def test_every_example_has_a_reference_and_sizes_to_run_at():
-    for manifest in load([ROOT / "manifests", ROOT / "aot/workflows/scaffold"]):
+    for manifest in load([ROOT / "manifests", ROOT / "aot/scaffold"]):
         assert (manifest.check_errors, manifest.warnings) == ((), ())
         for point in manifest.points:
             assert point.check.covers(point.variant)

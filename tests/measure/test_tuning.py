@@ -9,7 +9,7 @@ from projects import Project, counts, run
 from aot.measure import local
 from aot.measure.devices import Device
 from aot.measure.results import Verdict
-from aot.workflows.autotune import choose
+from aot.tuning.autotune import choose
 
 # `lazy` skips an element, so nothing is faster.
 CANDIDATES = ("slow", "lazy", "uncompilable", "crash", "none")

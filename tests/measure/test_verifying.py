@@ -19,10 +19,10 @@ from projects import ROOT, Project, counts, damage, python, wait_for
 import aot
 from aot.measure import device_runner, local
 from aot.measure.devices import Device
-from aot.measure.jobs import Settings
+from aot.measure.jobs import MeasureSettings
+from aot.releases.verify import verify
 from aot.store import open_store, tags
-from aot.store.build_records import read_record
-from aot.workflows.verify import verify
+from aot.store.build_logs import read_log
 
 FAULTS = ("none", "wrong", "ragged", "lazy", "meddling", "overrun", "crash", "hang", "last")
 
@@ -158,7 +158,7 @@ def test_the_tag_moves_only_past_what_passed_or_was_waived(project, cli):
     result = caught.value.result
     assert (result.release, result.verification["verified"]) == (None, 1)
     assert tags.current(open_store(project.store), "latest") == before
-    record = read_record(open_store(project.store), f"builds/{result.id}.json")
+    record = read_log(open_store(project.store), f"builds/{result.id}.json")
     assert (record["state"], record["verification"]["failed"]) == ("failed", 1)
     assert "failed on" in cli(project, "show", result.verification["release"], text=True)["text"]
 
@@ -262,7 +262,7 @@ def test_two_users_of_one_device_take_turns(project, monkeypatch):
         with closing(
             local.LocalMeasureExecutor(store, [Device("shared", 0, uuid="0123")])
         ) as executor:
-            return verify(store, release, executor, Settings(seed)).summary["verified"]
+            return verify(store, release, executor, MeasureSettings(seed)).summary["verified"]
 
     with ThreadPoolExecutor(2) as threads:
         assert list(threads.map(run, (0, 1))) == [1, 1]

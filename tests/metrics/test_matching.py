@@ -16,14 +16,15 @@ from projects import Project
 from stand_ins import FakeTensor, answering
 
 import aot
-from aot.analysis.coverage import cover
 from aot.builder.plan import plan
-from aot.compiler.toolchain import find_installation
+from aot.compilers.toolchain import find_installation
+from aot.formats import checksummed
 from aot.manifest import load
 from aot.metrics import flush, reporter
 from aot.metrics.connection import connect
 from aot.metrics.reading import MetricsReader
-from aot.store import checksummed, open_store
+from aot.misses.coverage import cover
+from aot.store import open_store
 
 EDGES = [0, 1, True, -1, 127, 128, -129, 65536, 2**63, 2**64 - 1, 2**64, -(2**63) - 1, 0.5, None]
 

@@ -9,7 +9,6 @@ import pytest
 from projects import ROOT, python, run
 
 from aot import UsageError
-from aot.analysis.ranking import rank
 from aot.metrics.calls import Pattern
 from aot.metrics.connection import MetricsError, connect
 from aot.metrics.counters import CompileCounts
@@ -23,6 +22,7 @@ from aot.metrics.report import (
     RedisLimits,
     write,
 )
+from aot.misses.ranking import rank
 from aot.model.matching import TensorInfo
 from aot.model.spec import Signature, Tensor
 

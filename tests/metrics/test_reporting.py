@@ -117,7 +117,7 @@ def test_a_first_launch_imports_nothing_that_only_a_report_needs(serve, url):
     command[2] = late + command[2]
     done = run(command, AOT_METRICS_URL=url)
     loaded = {name.rpartition(".")[2] for name in done.stdout.split()}
-    assert (loaded, done.stderr) == ({"observer", "recorder", "reporter"}, "")
+    assert (loaded, done.stderr) == ({"observer", "sampler", "reporter"}, "")
     assert totals(url).launches == 1
 
 
@@ -129,7 +129,7 @@ def test_a_freed_release_reports_its_launches_and_leaves_no_recorder(serve, url)
             launch(3, size)
         gc.collect()
         assert aot.metrics.flush(60)
-        print(len(kernels._observer.recorders))
+        print(len(kernels._observer.samplers))
         launch()
     """
     assert serve(code, url).stdout == "1\n"
@@ -269,7 +269,7 @@ def test_a_fault_warns_once_and_the_kernels_run(serve, fault, tmp_path):
 
 
 def test_the_doctor_checks_that_redis_takes_reports(connection, url, monkeypatch):
-    from aot.workflows.doctor import _metrics
+    from aot.doctor import _metrics
 
     assert _metrics()[0] == "absent"
     monkeypatch.setenv("AOT_METRICS_URL", url)

@@ -11,7 +11,7 @@ from projects import Project, run
 
 import aot
 from aot.cache.settings import Settings
-from aot.compiler import standin
+from aot.compilers import standin
 from aot.formats.record import unpack_unit
 from aot.store import record_files
 
@@ -141,12 +141,12 @@ def test_the_stand_in_imports_nothing_for_the_program(tmp_path):
     [("H100-PCIe", 114), ("sm_89, multiprocessors=142", 142), ("b200,multiprocessors=70", 70)],
 )
 def test_a_named_model_or_value_is_no_assumption(text, count):
-    device = standin.Device(standin.parse_gpu(text, "--arch"), "--arch ")
+    device = standin.StandIn(standin.parse_gpu(text, "--arch"), "--arch ")
     assert (device.fact("multiprocessors", "a query"), device.notes) == (count, {})
 
 
 def test_an_architecture_with_no_usual_model_has_no_size():
-    device = standin.Device(standin.parse_gpu("sm_120a", "--arch"), "--arch ")
+    device = standin.StandIn(standin.parse_gpu("sm_120a", "--arch"), "--arch ")
     assert device.fact("shared_memory_opt_in", "a query") == 99 * 1024
     with pytest.raises(standin.UnansweredQuery, match="--arch sm_120a,multiprocessors="):
         device.fact("multiprocessors", "a query")

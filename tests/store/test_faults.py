@@ -8,8 +8,9 @@ from botocore.utils import ContainerMetadataFetcher
 from faulty_servers import CredentialEndpoint, PrivateCa, TlsFront
 
 import aot
+from aot.base import retry
 from aot.errors import UnreachableError
-from aot.store import open_store, retry, tags
+from aot.store import open_store, tags
 from aot.store import s3 as s3_module
 from aot.store.s3 import S3Store
 

@@ -7,7 +7,7 @@ from faulty_proxy import FaultyProxy
 from services import free_port
 
 import aot
-from aot.store import retry
+from aot.base import retry
 from aot.store.s3 import S3Store
 
 QUICK = retry.Timeouts(request=1.5, connect=2, outage=20)

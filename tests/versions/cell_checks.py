@@ -13,7 +13,7 @@ from projects import ROOT, Project, python, run
 from versions.libraries import MULTIPROCESSORS, make_cuda
 
 import aot
-from aot.compiler.toolchain import find_installation
+from aot.compilers.toolchain import find_installation
 from aot.store import open_store, releases
 
 PLATFORM = find_installation().toolchain.platform

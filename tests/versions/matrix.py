@@ -21,7 +21,7 @@ TESTS = [
     "tests/versions/cell_checks.py",
     "tests/builder/test_offsets.py",
     "tests/builder/test_capture.py",
-    "tests/jit/test_hits.py::test_every_way_to_compile_call_and_export_gives_the_jits_bytes",
+    "tests/cache/test_hits.py::test_every_way_to_compile_call_and_export_gives_the_jits_bytes",
 ]
 # The oldest runtime and bindings of each flavour.
 CUDA = {

@@ -5,7 +5,7 @@ import json
 from projects import ROOT, python, run
 from versions import matrix
 
-from aot.model.digests import canonical, digest
+from aot.base.digests import canonical, digest
 
 LAUNCH = """
     import sys, aot, numpy, tvm_ffi

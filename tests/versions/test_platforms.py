@@ -16,17 +16,17 @@ from versions import matrix
 from versions.libraries import make_cuda
 
 import aot
+from aot.base.digests import digest
 from aot.dashboard.app import create_app
 from aot.dashboard.backends import Backends
-from aot.model.digests import digest
-from aot.model.release import encode_indexes
+from aot.formats.index import encode_indexes
 from aot.store import open_store, releases
 
 BOTH = ["x86_64-cu12", "x86_64-cu13"]
 # It launches on the stand-in GPU, and prints which of the release's libraries that loaded.
 CHOOSE = """
     import ctypes, sys, aot
-    from aot.runtime import cuda
+    from aot.loader import cuda
     from stand_ins import FakeTensor
     cuda.runtime_files = lambda major: []  # the wheels' copies need a real driver
     for flavour in sys.argv[3:]:

@@ -8,14 +8,15 @@ from projects import ROOT, python, run
 from versions.libraries import make_cuda
 
 import aot
-from aot.compiler import link
-from aot.compiler.driver.versions import check_version
-from aot.compiler.toolchain import find_installation
+from aot.compilers.cute.installation import check_version
+from aot.compilers.toolchain import find_installation
+from aot.link import link
 
 CHECK = """
     import ctypes, sys, aot
-    from aot.model.release import Library, Platform
-    from aot.runtime import compatibility
+    from aot.formats.index import Platform
+    from aot.model.kernel import Library
+    from aot.loader import compatibility
     ctypes.CDLL("libcudart.so.12")
     platform = Platform("x86_64", 12, sys.argv[1], "0.1.11", "4.9.0")
     try:
@@ -71,7 +72,7 @@ def test_an_unknown_dsl_gets_one_message_from_build_doctor_and_the_adapter(proje
         for args in (
             (command, "build", "src"),
             (command, "doctor"),
-            (first + "import aot.compiler.driver.dsl",),
+            (first + "import aot.compilers.cute.dsl",),
         )
     ]
     for done in outputs:
@@ -86,7 +87,7 @@ def test_the_adapter_names_a_private_name_that_has_changed():
         from cutlass.base_dsl.compiler import CompileCallable
         CompileCallable._compile = lambda self, options, func: None
         try:
-            import aot.compiler.driver.dsl
+            import aot.compilers.cute.dsl
         except aot.CompatibilityError as error:
             print(error)
     """
@@ -95,9 +96,9 @@ def test_the_adapter_names_a_private_name_that_has_changed():
 
 def test_only_the_adapter_imports_the_dsls_private_modules_for_the_compiler():
     private = ("cutlass._", "cutlass.base_dsl", "cutlass.cutlass_dsl", "runtime._")
-    sources = [*(ROOT / "aot/compiler").rglob("*.py"), *(ROOT / "aot/jit").rglob("*.py")]
+    sources = set((ROOT / "aot").rglob("*.py")) - set((ROOT / "aot/kernels").iterdir())
     users = [path for path in sources if any(name in path.read_text() for name in private)]
-    assert users and all(path.is_relative_to(ROOT / "aot/compiler/driver/dsl") for path in users)
+    assert users and all(path.parent == ROOT / "aot/compilers/cute" for path in users)
 
 
 @pytest.mark.parametrize("name", link._FIXED)

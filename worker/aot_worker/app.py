@@ -13,7 +13,7 @@ from kombu import Queue
 from aot.errors import BuildError
 from aot.fleet import messages
 from aot.fleet.broker import ORDINARY, OUTAGE, URGENT, Broker
-from aot.jobs.cores import threads_for
+from aot.jobs.local import threads_for
 from aot_worker.logs import log
 from aot_worker.worker import WorkerService
 
@@ -69,6 +69,7 @@ def serve(worker: WorkerService, broker: Broker) -> int:
 
     # This only names the broker in Celery's logs, and shuts out a CELERY_BROKER_URL.
     label = "redis://" + ("" if broker.address.scheme == "unix" else broker.address.place)
+    own = worker.announcement
     app = Celery("aot", set_as_current=False)
     app.conf.update(
         broker_read_url=label,
@@ -80,7 +81,7 @@ def serve(worker: WorkerService, broker: Broker) -> int:
             "sep": ":",
         },
         # Clients write to the lists directly, so Redis needs no table of routes.
-        task_queues=[Queue(name, no_declare=True) for name in worker.queues],
+        task_queues=[Queue(name, no_declare=True) for name in own.queues],
         accept_content=["json"],
         task_ignore_result=True,
         # Prefetch only what the threads can start, so that every job taken has a lease.
@@ -103,10 +104,10 @@ def serve(worker: WorkerService, broker: Broker) -> int:
     def ready(**_: Any) -> None:
         worker.listening = True
         worker.beat()
-        facts: dict[str, Any] = {"devices": [one.model for one in worker.measuring.devices]}
-        if worker.toolchain:
-            facts |= {"queue": worker.queues[0], "toolchain": str(worker.toolchain)}
-        log("ready", queues=worker.queues, slots=worker.slots.count, **facts)
+        facts: dict[str, Any] = {"devices": [one.model for one in own.devices]}
+        if own.toolchains:
+            facts |= {"queue": own.queues[0], "toolchain": "; ".join(map(str, own.toolchains))}
+        log("ready", queues=own.queues, slots=worker.slots.count, **facts)
 
     def drain(**_: Any) -> None:
         worker.slots.draining = True
@@ -118,14 +119,14 @@ def serve(worker: WorkerService, broker: Broker) -> int:
     signals.setup_logging.connect(lambda **_: None, weak=False)
     logging.getLogger("celery.app.trace").setLevel(logging.ERROR)
 
-    gpus = sum(bool(device.chip) for device in worker.measuring.devices)
+    gpus = sum(bool(device.chip) for device in own.devices)
     # Use threads: compiles already run in child processes, and threads can share fork servers.
     running = app.Worker(
         hostname=worker.name,
         pool_cls="threads",
         consumer_cls=Consumer,
-        concurrency=threads_for(worker.slots.count if worker.toolchain else 1) + gpus,
-        queues=worker.queues,
+        concurrency=threads_for(own.slots or 1) + gpus,
+        queues=own.queues,
         without_gossip=True,
         without_mingle=True,
         without_heartbeat=True,

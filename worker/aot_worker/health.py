@@ -7,7 +7,7 @@ import time
 from contextlib import suppress
 from urllib.parse import quote
 
-from aot.store.atomic import write_file
+from aot.base.atomic import write_file
 
 _STALE_SECONDS = 30
 

@@ -6,7 +6,7 @@ import sys
 from datetime import datetime, timezone
 from typing import Any
 
-from aot.store.redaction import redact
+from aot.base.redaction import redact
 
 _logger = logging.getLogger("aot_worker")
 _MAX_TEXT = 4000

@@ -7,9 +7,13 @@ import socket
 import sys
 import warnings
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 from aot.errors import AotError, UsageError
 from aot_worker import health, logs
+
+if TYPE_CHECKING:
+    from aot.compilers.toolchain import Installation
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -21,9 +25,8 @@ def _parser() -> argparse.ArgumentParser:
     add("--store", default=env("AOT_STORE"), help="default: $AOT_STORE")
     add("--jobs", "-j", type=int, metavar="N", help="compiles at once (default: the cores)")
     add("--name", default=socket.gethostname(), help="in logs and records (default: the host's)")
+    add("--compilers", metavar="NAME,NAME", help="default: all that are installed")
     add("--measure-only", action="store_true", help="verify and tune, and take no compiles")
-    # It has no effect, and is accepted so that existing deployments start.
-    add("--visibility-timeout", type=float, help=argparse.SUPPRESS)
     add(
         "--health",
         nargs="?",
@@ -31,7 +34,7 @@ def _parser() -> argparse.ArgumentParser:
         choices=("ready", "alive"),
         help="check the worker of this name on this machine, and exit 0 or 1",
     )
-    add("--print-queue", action="store_true", help="print the Redis list to scale on, and exit")
+    add("--print-queue", action="store_true", help="print the Redis lists to scale on, and exit")
     return parser
 
 
@@ -55,19 +58,38 @@ def main(argv: Sequence[str] | None = None) -> int:
     return 1
 
 
+def _installations(wanted: str | None, may_lack: bool = False) -> list["Installation"]:
+    from aot.compilers import COMPILERS
+    from aot.compilers.interface import compiler_named
+    from aot.compilers.toolchain import find_installation
+
+    if wanted:
+        return [find_installation(name.strip()) for name in wanted.split(",")]
+    found, failures = [], []
+    for name in (name for name in COMPILERS if compiler_named(name).is_installed()):
+        try:
+            found.append(find_installation(name))
+        except AotError as error:
+            logs.log(f"not building for {name}", logging.WARNING, reason=str(error))
+            failures.append(error)
+    if found or (may_lack and not failures):
+        return found
+    return [find_installation()]  # This raises, and says what to install.
+
+
 def _run(args: argparse.Namespace) -> int:
     from celery.exceptions import SecurityWarning
 
-    from aot.compiler.toolchain import find_installation, installed_targets
     from aot.fleet.broker import OUTAGE, Broker, queue_lists, queue_name
-    from aot.jobs.cores import usable_cores
+    from aot.jobs.local import usable_cores
     from aot.measure.local import DevicePool
     from aot.store import open_store
     from aot_worker.app import serve
     from aot_worker.worker import WorkerService
 
     if args.print_queue:
-        print(queue_lists(queue_name(find_installation().toolchain))[-1])
+        for installation in _installations(args.compilers):
+            print(queue_lists(queue_name(installation.toolchain))[-1])
         return 0
     if not args.broker or not args.store:
         raise UsageError("set AOT_BROKER to the fleet's Redis URL, and AOT_STORE to its store.")
@@ -81,12 +103,11 @@ def _run(args: argparse.Namespace) -> int:
 
     store = open_store(args.store, create=True)
     devices = DevicePool(store)
-    # With no GPU, a missing compiler must be a mistake, so let `find_installation` raise.
+    # With no GPU, having no compiler must be a mistake.
     has_gpu = any(device.chip for device in devices.devices)
-    compiles = not args.measure_only and (installed_targets() or not has_gpu)
-    installation = find_installation() if compiles else None
+    installations = [] if args.measure_only else _installations(args.compilers, has_gpu)
     worker = WorkerService(
-        args.name, installation, devices, store, broker, args.jobs or usable_cores()
+        args.name, installations, devices, store, broker, args.jobs or usable_cores()
     )
     if os.geteuid() == 0:
         logs.log("running as root: whoever can submit a job can run code as root", logging.WARNING)

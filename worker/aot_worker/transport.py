@@ -10,7 +10,7 @@ from typing import Any
 from kombu.transport import redis
 
 from aot.fleet.broker import TIMEOUT_SECONDS
-from aot.store.redis_client import connection_class, connection_settings
+from aot.metrics.redis_client import connection_class, connection_settings
 from aot_worker.logs import log
 
 

@@ -10,28 +10,25 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
-from aot.compiler.handler import Compiler
-from aot.compiler.toolchain import Installation
-from aot.errors import AotError, BuildError, NotFoundError, StoreError, UnreachableError
+from aot.base.redaction import redact
+from aot.builder.handler import BuildHandler
+from aot.compilers.toolchain import Installation
+from aot.errors import AotError, NotFoundError, StoreError, UnreachableError
 from aot.fleet import messages
 from aot.fleet.broker import (
     HEARTBEAT_SECONDS,
     OUTAGE,
     Broker,
-    CompileWorker,
-    MeasureWorker,
-    queue_name,
+    Worker,
 )
 from aot.fleet.messages import Answer, MalformedJob, Ticket
 from aot.jobs.protocol import Job, Slot
 from aot.measure.jobs import MeasureJob
 from aot.measure.local import DevicePool
+from aot.metrics.redis_client import lasting_advice
 from aot.model.arch import HOST
-from aot.model.digests import canonical
 from aot.store import Store
-from aot.store.build_records import record_key
-from aot.store.redaction import redact
-from aot.store.redis_client import lasting_advice
+from aot.store.build_logs import log_key
 from aot_worker import health
 from aot_worker.logs import log
 from aot_worker.slots import Draining, Slots
@@ -48,34 +45,30 @@ class WorkerService:
     def __init__(
         self,
         name: str,
-        installation: Installation | None,
+        installations: list[Installation],
         devices: DevicePool,
         store: Store,
         broker: Broker,
         slots: int,
     ) -> None:
         self.name, self._id = name, f"{name}:{os.urandom(4).hex()}"
-        self.toolchain = installation.toolchain if installation else None
         self.slots = Slots(slots)
         self._devices = devices
-        self.measuring = MeasureWorker(name, platform.machine(), devices.devices)
-        compiling = [queue_name(self.toolchain)] if self.toolchain else []
-        self.queues = [*compiling, *self.measuring.queues]
+        toolchains = [one.toolchain for one in installations]
+        compiling = slots if toolchains else 0
+        self.announcement = Worker(name, platform.machine(), devices.devices, compiling, toolchains)
         self._store, self._broker = store, broker
-        self._compiler = Compiler(installation, store, _WARM_SERVERS) if installation else None
+        self._compiler = BuildHandler(installations, store, _WARM_SERVERS)
         self._leases: dict[str, Ticket] = {}
         # Keeps a heartbeat from renewing a lease just after its job has released it.
         self._leases_lock = threading.Lock()
-        self._check_store = functools.lru_cache(256)(self._find_record)
+        self._check_store = functools.lru_cache(256)(self._find_log)
         self._stopped = threading.Event()
         self._heartbeat = threading.Thread(target=self._send_heartbeats, daemon=True)
         self.listening = False
         self._last_problem: str | None = None
 
     def start(self) -> None:
-        if self.toolchain:
-            record = {"format": 1, **self.toolchain.to_json()}
-            self._store.put(f"toolchains/{self.toolchain.digest}.json", canonical(record))
         self._heartbeat.start()
 
     def stop(self) -> None:
@@ -83,8 +76,7 @@ class WorkerService:
         self._heartbeat.join()
         with suppress(*OUTAGE):
             self._broker.withdraw(self._id)
-        if self._compiler:
-            self._compiler.close()
+        self._compiler.close()
         self._devices.close()
         health.clear(self.name)
 
@@ -102,10 +94,7 @@ class WorkerService:
             if problem:
                 self._broker.withdraw(self._id)
             else:
-                self._broker.announce(self._id, self.measuring)
-                if self.toolchain:
-                    facts = self.name, self.slots.count, self.toolchain, messages.FORMAT
-                    self._broker.announce(self._id, CompileWorker(*facts))
+                self._broker.announce(self._id, self.announcement)
         except OUTAGE as error:
             problem = str(self._broker.failure(error))
             if problem != self._last_problem:
@@ -181,12 +170,10 @@ class WorkerService:
             except NotFoundError:
                 raise self._other_store() from None
         self._check_store(ticket.build)
-        if self._compiler is None:
-            raise BuildError("this worker has no compiler.")
         return self._compiler.run(job, slot, check_cache=check_cache)
 
-    def _find_record(self, build: str) -> None:
-        if self._store.get(record_key(build)) is None:
+    def _find_log(self, build: str) -> None:
+        if self._store.get(log_key(build)) is None:
             raise self._other_store()
 
     def _other_store(self) -> StoreError:

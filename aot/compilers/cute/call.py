@@ -7,9 +7,8 @@ from collections.abc import Iterator
 from types import FunctionType
 from typing import Any
 
-from aot.compiler.driver import dsl
-from aot.compilers.cute import internals
-from aot.compilers.describe import Description, attributes
+from aot.compilers.cute import dsl, internals
+from aot.compilers.describe import Explanation, attributes
 
 # Options whose purpose is what the compiler writes on its way.
 _COMPILER_OUTPUT = (
@@ -28,7 +27,7 @@ _BACK_END = (
 _KNOWN_PACKAGES = {"cutlass", "tvm_ffi", "aot", "typing_extensions", *sys.stdlib_module_names}
 
 
-class Call:
+class Invocation:
     """The arguments of the DSL's `generate_mlir`.
 
     The DSL names a function after the text of its arguments, which may be run-time values or
@@ -88,7 +87,7 @@ class Call:
         return None
 
     def describe(self) -> dict[str, str]:
-        found = Description(self.function, type(self._kernel_object))
+        found = Explanation(self.function, type(self._kernel_object))
         for name, value in self.option_values().items():
             found.add(f"option {name}", value)
         for name, value in self._attributes.items():

@@ -1,6 +1,6 @@
 """Replace the DSL's methods with hooks. A library may hold `cute.compile` under any name.
 
-    generate_mlir                    one `Call`, which traces
+    generate_mlir                    one `Invocation`, which traces
         compile_and_cache
             Compiler.compile         one `PendingModule`: IR to the lowered module
             Compiler.jit             the lowered module to code in memory
@@ -15,9 +15,9 @@ import threading
 from collections.abc import Iterator
 from typing import Any
 
-from aot.compiler.driver import dsl as adapter
+from aot.compilers.cute import dsl as adapter
 from aot.compilers.cute import internals
-from aot.compilers.cute.call import Call, has_only_known_text
+from aot.compilers.cute.call import Invocation, has_only_known_text
 from aot.compilers.cute.internals import BaseDSL, Compiler, Interruption
 from aot.compilers.cute.pending import Engine, PendingModule, parse_module
 from aot.compilers.interface import Cache, wrap
@@ -26,7 +26,7 @@ from aot.errors import AotError
 
 class _Current(threading.local):
     arguments_text = ""  # what the DSL has just added to an entry's name
-    call: Call | None = None
+    call: Invocation | None = None
     pending: PendingModule | None = None
 
     @contextlib.contextmanager
@@ -87,7 +87,7 @@ def _mangle_name(original: Any, dsl: Any, name: str, args: Any, parameters: Any)
 
 
 def _generate(cache: Cache, original: Any, /, *args: Any, **more: Any) -> Any:
-    call, _current.arguments_text = Call(args, more, _current.arguments_text), ""
+    call, _current.arguments_text = Invocation(args, more, _current.arguments_text), ""
     reason = call.why_uncacheable()
     # The DSL reads this variable only at its import, which may have been before the cache's start.
     if os.environ.get("CUTE_DSL_DISABLE_FILE_CACHING") == "1":

@@ -6,11 +6,10 @@ import re
 import sys
 from pathlib import Path
 
-from aot.compiler.driver.versions import check_version
-from aot.compiler.fingerprint import fingerprint as digest_files
-from aot.compiler.packages import installed_version, locate
 from aot.compilers.interface import Fields
 from aot.errors import CompatibilityError
+from aot.inputs.fingerprint import fingerprint as digest_files
+from aot.inputs.packages import installed_version, locate, parse_version
 
 INSTALL = "Install cute-aot with its `build` extra: pip install '.[build]'."
 _LIBRARY = re.compile(r"_cutlass_ir\.cu(\d+)\..*")
@@ -29,7 +28,7 @@ def native_library() -> tuple[int, Path]:
     if loaded := sys.modules.get("cutlass._mlir._mlir_libs._cutlass_ir"):
         paths, driver = [Path(str(loaded.__file__))], None
     else:
-        from aot.runtime.cuda import driver_version
+        from aot.loader.cuda import driver_version
 
         folders = (Path(folder, "_mlir", "_mlir_libs") for folder in locate("cutlass")[:1])
         paths = [path for folder in folders for path in folder.glob("_cutlass_ir.cu*.so")]
@@ -74,3 +73,29 @@ def _is_other(path: str) -> bool:
     # Each installed flavour, loaded or not, adds a file that holds only its version.
     is_unread = name.startswith(("__pycache__", "_cutlass_ir_version_"))
     return is_unread or ("." in name and not name.endswith(".py"))
+
+
+OLDEST = (4, 6, 2)
+NEWEST_SERIES = (4, 9)
+SUPPORTED = "{}.{}.{} to {}.{}".format(*OLDEST, *NEWEST_SERIES)
+# `HardwareInfo` compiles an empty kernel in this module, and reads its cubin back.
+PROBE_MODULE = "cutlass.utils.hardware_info"
+
+
+def check_version(version: str) -> None:
+    """Raise `CompatibilityError` unless this version of the DSL is supported.
+
+    >>> check_version("4.8.0")
+    """
+    if not (parse_version(version) >= OLDEST and parse_version(version)[:2] <= NEWEST_SERIES):
+        raise unsupported(version)
+
+
+def unsupported(version: str, reason: str = "") -> CompatibilityError:
+    """Return the error for a DSL that cute-aot cannot use, with the `reason` if there is one."""
+    major, minor = NEWEST_SERIES
+    wanted = "nvidia-cutlass-dsl>={}.{}.{},<{}.{}".format(*OLDEST, major, minor + 1)
+    return CompatibilityError(
+        f"CuTe DSL {version} is not supported{reason and f' ({reason})'}. cute-aot works with "
+        f"NVIDIA's releases {SUPPORTED}. Run `pip install '{wanted}'`, or upgrade cute-aot."
+    )

@@ -5,8 +5,8 @@ A manifest's build needs fewer of them, and so does not import this.
 
 from typing import Any
 
-from aot.compiler.driver.dsl import VERSION, require
-from aot.compiler.driver.versions import unsupported
+from aot.compilers.cute.dsl import VERSION, require
+from aot.compilers.cute.installation import unsupported
 
 try:
     from cutlass._mlir import ir

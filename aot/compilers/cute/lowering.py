@@ -11,9 +11,9 @@ from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
-from aot.compiler.driver.dsl import BASELINE_CPU, set_baseline_cpu
 from aot.compilers.cute import internals
 from aot.compilers.cute import unit as units
+from aot.compilers.cute.dsl import BASELINE_CPU, set_baseline_cpu
 from aot.compilers.cute.internals import BaseDSL, CuTeDSL, Interruption, ir
 from aot.formats.artifact import Files
 

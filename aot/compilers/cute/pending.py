@@ -7,14 +7,14 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
+from aot.base.digests import canonical, digest
+from aot.base.logs import tolerating, warn_once
 from aot.compilers.cute import internals, unit
-from aot.compilers.cute.call import Call, back_end_patches
+from aot.compilers.cute.call import Invocation, back_end_patches
 from aot.compilers.cute.internals import ir
 from aot.compilers.cute.lowering import EXTRA_ARGUMENTS, export_module
 from aot.formats.artifact import Files
 from aot.model.arch import HOST
-from aot.model.digests import canonical, digest
-from aot.store.logs import tolerating, warn_once
 
 
 class PendingModule:
@@ -22,7 +22,7 @@ class PendingModule:
 
     compiler = "cute"
 
-    def __init__(self, call: Call, module: Any) -> None:
+    def __init__(self, call: Invocation, module: Any) -> None:
         self._call, self._dsl, self.module = call, call.dsl, module
         self.kernel, self.is_internal = call.kernel, call.is_probe
         self.describe = call.describe

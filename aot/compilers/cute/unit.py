@@ -10,8 +10,8 @@ import re
 from pathlib import Path
 from typing import Any
 
+from aot.base.digests import digest
 from aot.formats.artifact import Files
-from aot.model.digests import digest
 
 _SPEC = "cutlass.base_dsl.tvm_ffi_builder.spec"
 

@@ -7,7 +7,7 @@ from aot.dashboard.backends import View
 from aot.dashboard.builds import BUILD_ID, read_details
 from aot.dashboard.query import Query
 from aot.errors import NotFoundError
-from aot.store.build_records import record_key
+from aot.store.build_logs import log_key
 
 _PAGE, _COMPILES_PAGE, _FAILURES = 20, 50, 5
 _LISTS = "running", "states", "builds", "failures", "slowest", "reasons"
@@ -36,7 +36,7 @@ def builds(view: View, query: Query) -> dict[str, Any]:
 
 
 def build(view: View, query: Query, name: str) -> dict[str, Any]:
-    record = read_details(view.store(), record_key(name)) if BUILD_ID.fullmatch(name) else None
+    record = read_details(view.store(), log_key(name)) if BUILD_ID.fullmatch(name) else None
     if record is None and not view.backends.store.can_list:
         raise NotFoundError(f"the store's web server has no build {name}. It may not serve them.")
     if record is None:

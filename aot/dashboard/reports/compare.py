@@ -9,8 +9,8 @@ from typing import Any
 from aot.dashboard.backends import View
 from aot.dashboard.query import Query
 from aot.model.labels import spell_point
+from aot.releases.diff import diff
 from aot.store import Store, tags
-from aot.workflows.diff import diff
 
 _PAGE, _INPUTS_PAGE = 50, 15
 

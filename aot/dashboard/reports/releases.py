@@ -4,20 +4,20 @@ from collections import Counter
 from dataclasses import dataclass
 from typing import Any
 
-from aot.analysis.history import History
+from aot.base.digests import is_digest
 from aot.dashboard.backends import View
 from aot.dashboard.query import Query
 from aot.dashboard.release_cache import VariantRow
+from aot.formats.index import find_index
 from aot.measure.results import FAILED, UNVERIFIED, VERIFIED
 from aot.metrics.reading import LiveDeployment, MetricsReader
 from aot.metrics.report import RETENTION
+from aot.misses.history import History
 from aot.model.arch import TARGETS, chip_name
-from aot.model.digests import is_digest
 from aot.model.labels import spell_point
-from aot.model.release import find_index
+from aot.releases.recorded import list_catalog
 from aot.store import tags
 from aot.store.contents import Contents
-from aot.workflows.recorded import list_catalog
 
 _PAGE = 25
 
@@ -136,7 +136,7 @@ def release(view: View, query: Query, name: str) -> dict[str, Any]:
     return {
         "release": digest,
         "tags": view.tags_of(digest, name),
-        "platform": index.platform.corrected()._asdict(),
+        "platform": index.platform._asdict(),
         "platforms": [
             {
                 "name": one.platform.name,

@@ -1,1 +1,0 @@
-"""Turning recipes into objects, and objects into libraries. Only `driver` imports the DSL."""

@@ -1,0 +1,1 @@
+"""Compile a manifest's variants. These modules run in a fork server, beside the DSL."""

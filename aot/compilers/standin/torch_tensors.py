@@ -1,0 +1,207 @@
+"""Keep torch's CUDA tensors in host memory, and have them say that they are on the GPU.
+
+They are real CPU tensors with a mark on their storage. Fake tensors would save memory, but they
+have no values for `.item()`, libraries take other paths for them, and they skip the bodies of
+custom operators, where the compiles are.
+"""
+
+import functools
+import importlib
+import threading
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+from aot.compilers.standin.device import StandIn
+
+_MARK = "_aot_is_on_device"
+# No kernel fills these, so they are zeroed to make runs repeat.
+_UNINITIALIZED = ("empty", "empty_like", "empty_strided", "new_empty", "new_empty_strided")
+# Larger blocks come zeroed from the system, and take no memory until they are written.
+_MOST_BYTES_ZEROED = 32 << 20
+_BUILT_IN = ("aten", "prim", "prims", "profiler")
+
+
+def is_on_device(tensor: Any) -> bool:
+    try:
+        return getattr(tensor.untyped_storage(), _MARK, False)
+    except (RuntimeError, NotImplementedError):  # Sparse and batched tensors have no storage.
+        return False
+
+
+def _mark(tensor: Any, is_on_device: bool = True) -> Any:
+    if str(tensor.layout) == "torch.strided":
+        setattr(tensor.untyped_storage(), _MARK, is_on_device)
+    return tensor
+
+
+def patch(device: StandIn, torch: Any) -> None:
+    _patch_tensor_class(device, torch)
+    _patch_factories(torch)
+    _patch_autocast(device, torch)
+    mode = _dispatch_mode(device, torch)
+
+    def enter() -> None:
+        # As for fake tensors, these two let a CUDA device get as far as the dispatcher.
+        torch._C._ensureCUDADeviceGuardSet()
+        torch._C._set_only_lift_cpu_tensors(True)
+        torch._C._push_on_torch_dispatch_stack(mode())
+
+    def start(thread: threading.Thread) -> None:
+        """Give a new thread the mode too, as torch keeps one stack of modes for each."""
+        run = thread.run
+        thread.run = lambda: enter() or run()  # type: ignore[method-assign, func-returns-value]
+        start_thread(thread)
+
+    def load(storage: Any, location: str) -> Any:
+        if not location.startswith("cuda"):
+            return None
+        setattr(storage, _MARK, True)
+        return storage
+
+    torch.serialization.register_package(0, lambda storage: None, load)
+    enter()
+    start_thread = threading.Thread.start
+    threading.Thread.start = start  # type: ignore[method-assign, assignment]
+    # Fake CUDA tensors would otherwise start the GPU that now seems to be there.
+    torch._subclasses.fake_tensor.init_gpu_context = lambda device: None
+
+
+def _dispatch_mode(device: StandIn, torch: Any) -> Any:
+    """Return a mode that runs each operator on the CPU, and marks the results that belong."""
+    keys = torch._C.DispatchKey
+
+    def tensors(values: Iterable[Any]) -> Iterator[Any]:
+        for value in values:
+            if isinstance(value, torch.Tensor):
+                yield value
+            elif isinstance(value, list | tuple):
+                yield from tensors(value)
+
+    def is_for_device(name: str, args: Any, keywords: dict[str, Any]) -> bool:
+        target = keywords.get("device")
+        if target is not None and target.type != "cpu":
+            return bool(target.type == "cuda")
+        # Torch's C++ side sees only CPU tensors, and so names the CPU when it means their device.
+        is_backward: bool = torch._C._current_graph_task_id() != -1
+        if target is not None and name != "_to_copy":
+            return is_backward
+        inputs = args[:1] if name == "copy_" else (*args, *keywords.values())
+        return any(map(is_on_device, tensors(inputs)))
+
+    def dispatch(mode: Any, operator: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        keywords, name = dict(kwargs or {}), operator.overloadpacket.__name__
+        if keywords.get("pin_memory"):
+            keywords["pin_memory"] = False
+        is_fake = torch._C._get_dispatch_mode(torch._C._TorchDispatchModeKey.FAKE) is not None
+        if is_fake or not is_for_device(name, args, keywords):
+            return operator(*args, **keywords)
+        if keywords.get("device") is not None:
+            device.check_index(keywords["device"].index)
+            keywords["device"] = torch.device("cpu")
+        if operator.namespace in _BUILT_IN:
+            result = operator(*args, **keywords)
+        else:
+            # A custom operator's body makes tensors too, and may exist for CUDA alone.
+            key = keys.CUDA if operator.has_kernel_for_dispatch_key(keys.CUDA) else keys.CPU
+            with mode:
+                result = operator.redispatch(torch._C.DispatchKeySet(key), *args, **keywords)
+        if name in _UNINITIALIZED and result.untyped_storage().nbytes() <= _MOST_BYTES_ZEROED:
+            result.untyped_storage().fill_(0)
+        for tensor in tensors([result]):
+            _mark(tensor)
+        return result
+
+    # Skipping torch.compile's tracer would import it, which takes seconds.
+    members = {"__torch_dispatch__": dispatch, "_should_skip_dynamo": lambda: False}
+    return type("StandInMode", (torch.utils._python_dispatch.TorchDispatchMode,), members)
+
+
+def _patch_tensor_class(device: StandIn, torch: Any) -> None:
+    base, gpu, cpu = torch._C.TensorBase, torch.device("cuda", 0), torch.device("cpu")
+
+    def answer(name: str, value: object) -> property:
+        real = getattr(base, name).__get__
+        return property(lambda tensor: value if is_on_device(tensor) else real(tensor))
+
+    def to(tensor: Any, *args: Any, copy: bool = False, **keywords: Any) -> Any:
+        if "device" in keywords:
+            args = (keywords.pop("device"), *args)
+        if args and type(args[0]) is int:  # A CPU build of torch does not know whose index it is.
+            args = (f"cuda:{args[0]}", *args[1:])
+        elif args and isinstance(args[0], torch.Tensor):
+            args = (args[0].device, args[0].dtype, *args[1:])
+        if len(args) > 1 and isinstance(args[-1], bool) and isinstance(args[-2], bool):
+            args, copy = args[:-1], args[-1]
+        target, dtype, _, memory_format = torch._C._nn._parse_to(*args, **keywords)
+        was_on_device = is_on_device(tensor)
+        is_moved = target is not None and (target.type == "cuda" or was_on_device)
+        if not is_moved or target.type == "meta" or isinstance(tensor, fake):
+            return base.to(tensor, *args, copy=copy, **keywords)
+        device.check_index(target.index)
+        copy = copy or was_on_device != (target.type == "cuda")
+        moved = base.to(tensor, cpu, dtype, copy=copy, memory_format=memory_format)
+        return _mark(moved, target.type == "cuda")
+
+    def cuda(tensor: Any, device: Any = None, non_blocking: bool = False, **keywords: Any) -> Any:
+        return to(tensor, gpu if device is None else device, **keywords)
+
+    def new_tensor(tensor: Any, data: Any, **keywords: Any) -> Any:
+        return torch.tensor(data, **{"dtype": tensor.dtype, "device": tensor.device, **keywords})
+
+    fake = torch._subclasses.FakeTensor
+    members = {
+        "device": answer("device", gpu),
+        "is_cuda": answer("is_cuda", True),
+        "is_cpu": answer("is_cpu", False),
+        "get_device": lambda tensor: 0 if is_on_device(tensor) else base.get_device(tensor),
+        "to": to,
+        "cuda": cuda,
+        "cpu": lambda tensor, **keywords: to(tensor, cpu, **keywords),
+        "type_as": to,
+        "new_tensor": new_tensor,
+        "pin_memory": lambda tensor: tensor.clone(),
+        "record_stream": lambda tensor, stream: None,
+    }
+    for name, member in members.items():
+        setattr(torch.Tensor, name, member)
+
+
+def _patch_factories(torch: Any) -> None:
+    """Rewrite the arguments that torch would refuse before the dispatcher sees them."""
+
+    def adapted(factory: Callable[..., Any]) -> Callable[..., Any]:
+        @functools.wraps(factory)
+        def make(*args: Any, **keywords: Any) -> Any:
+            keywords.pop("pin_memory", None)
+            if type(keywords.get("device")) is int:
+                keywords["device"] = f"cuda:{keywords['device']}"
+            if factory.__name__ == "as_tensor" and (target := keywords.pop("device", None)):
+                return factory(*args, **keywords, device="cpu").to(target)
+            return factory(*args, **keywords)
+
+        # TorchScript knows its operators by their identity.
+        torch.jit._builtins._register_builtin(make, f"aten::{factory.__name__}")
+        return make
+
+    # This call also makes torch remember the originals, to which a default device applies.
+    for factory in importlib.import_module("torch.utils._device")._device_constructors():
+        if torch.__dict__.get(factory.__name__) is factory:  # Some are in its subpackages.
+            setattr(torch, factory.__name__, adapted(factory))
+
+
+def _patch_autocast(device: StandIn, torch: Any) -> None:
+    """Make autocast for CUDA apply to the CPU tensors that stand in."""
+
+    def for_both(setter: Callable[..., None], *args: Any) -> None:
+        setter(*args)
+        if args[0] == "cuda":
+            setter("cpu", *args[1:])
+            if args[1] is True:
+                device.note(
+                    "autocast",
+                    "autocast follows torch's rules for the CPU. They keep fewer operators in "
+                    "float32, so a kernel may be asked for with another dtype than on the GPU.",
+                )
+
+    for name in ("set_autocast_enabled", "set_autocast_dtype"):
+        setattr(torch, name, functools.partial(for_both, getattr(torch, name)))

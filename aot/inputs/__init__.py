@@ -1,0 +1,1 @@
+"""Find, fingerprint and guard what a compile reads: files, packages and bytecode."""

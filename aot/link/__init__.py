@@ -1,0 +1,1 @@
+"""Link a kernel's objects and the dispatcher in `native/` into a library."""

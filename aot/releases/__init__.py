@@ -1,0 +1,1 @@
+"""Act on releases: verify, promote, compare, audit, export and collect them."""

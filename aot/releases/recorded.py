@@ -1,0 +1,67 @@
+"""List, compare and rebuild recorded kernels, for `aot show`, `diff` and `audit`."""
+
+from collections.abc import Iterator, Mapping
+from typing import TYPE_CHECKING, Any
+
+from aot.formats import checksummed, explain
+from aot.formats.catalog import Catalog, CatalogEntry
+from aot.formats.record import Record, RecordedCompile
+from aot.store import Store, releases
+from aot.store.contents import read_code
+
+if TYPE_CHECKING:
+    from aot.builder.executor import BuildExecutor
+
+
+def list_record(record: Record) -> dict[str, Any]:
+    """Describe a record file."""
+    recorded = [_listed(one) | {"platform": one.platform} for one in record.compiles]
+    return {"recorded": recorded, "skipped": [note._asdict() for note in record.skipped]}
+
+
+def list_catalog(platform: str, catalog: Catalog) -> Iterator[dict[str, Any]]:
+    """Describe each recorded kernel of a release's platform."""
+    return (_listed(one) | {"platform": platform, "size": one.size} for one in catalog.entries)
+
+
+def _listed(one: RecordedCompile | CatalogEntry) -> dict[str, Any]:
+    return {"kernel": one.kernel, "compiler": one.compiler, "arch": one.arch, "key": one.key}
+
+
+def compare(old: Mapping[str, Catalog], new: Mapping[str, Catalog]) -> Iterator[dict[str, Any]]:
+    """Yield each recorded kernel that differs. An added one is compared with the nearest."""
+    before, after = (
+        {entry.key: entry for catalog in side.values() for entry in catalog.entries}
+        for side in (old, new)
+    )
+
+    def change(one: CatalogEntry, what: str, *why: str) -> dict[str, Any]:
+        return {**_listed(one), "change": what, "why": [*why]}
+
+    for key, one in {**before, **after}.items():
+        if key not in after:
+            yield change(one, "removed")
+        elif key not in before:
+            same = [was.inputs for was in before.values() if was.kernel == one.kernel]
+            yield change(one, "added", *[explain.difference(one.inputs, same)] if same else ())
+        elif one.code != before[key].code:
+            yield change(one, "changed", "its code differs")
+
+
+def rebuild(
+    store: Store, release: str, catalog: Catalog, pools: list["BuildExecutor"], scratch: Store
+) -> Iterator[str]:
+    """Compile the catalog's record with `pools`, which write to `scratch`. Yield each problem."""
+    data = releases.read_blob(store, release, "recorded", catalog.record)
+    compiles = Record.decode(data, f"the record of release {release[:12]}").compiles
+    from aot.builder.recorded import executor_for
+
+    jobs = [executor_for(one, pools).unit_job(one) for one in compiles]
+    held = read_code(store, release, catalog)
+    for one, job, outcome in zip(compiles, jobs, pools[0].compile(jobs), strict=True):
+        stored = checksummed.read_cached(scratch, job.key)
+        what = f"{one.kernel} for {one.arch} ({one.key[:12]})"
+        if outcome.error:
+            yield f"{what} does not compile here:\n{outcome.error}"
+        elif stored is None or stored.payload != held.get(one.key):
+            yield f"{what} compiles to other bytes than the release holds."

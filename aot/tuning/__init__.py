@@ -1,0 +1,1 @@
+"""Time a manifest's candidates, and record the winners in its tuning file."""

@@ -1,1 +1,0 @@
-"""What each command does from end to end: build, verify, tune, promote, export and gc."""
