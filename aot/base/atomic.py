@@ -4,7 +4,9 @@ import contextlib
 import os
 
 
-def write_file(path: str, data: bytes, *, durable: bool = False, mode: int = 0o666) -> None:
+def write_file(
+    path: str, data: bytes, *, durable: bool = False, mode: int = 0o666, if_absent: bool = False
+) -> None:
     """Write a temporary file and rename it. With `durable`, fsync it first."""
     temporary = os.path.join(os.path.dirname(path), f".{os.urandom(8).hex()}.part")
     try:
@@ -13,7 +15,12 @@ def write_file(path: str, data: bytes, *, durable: bool = False, mode: int = 0o6
             if durable:
                 file.flush()
                 os.fsync(file.fileno())
-        os.replace(temporary, path)
+        if if_absent:
+            with contextlib.suppress(FileExistsError):
+                os.link(temporary, path)
+            os.unlink(temporary)
+        else:
+            os.replace(temporary, path)
     except BaseException:
         with contextlib.suppress(OSError):
             os.unlink(temporary)

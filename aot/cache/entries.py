@@ -3,7 +3,7 @@
 import os
 import time
 from collections.abc import Callable
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from functools import partial
 from typing import TypeVar
 
@@ -48,10 +48,16 @@ class Entries:
 
     def find(self, pending: Pending, *, is_local: bool = False) -> Artifact | Miss:
         key, miss = self._code_key(pending), Miss()
+        if pending.kind == "tuning" and self._shared and not is_local:
+            # This disk may hold a result that lost to another machine's, or never reached the store.
+            with suppress(StoreError):
+                local = self._read(key)
+                if local and not self._is_shared(key) and (first := self._share_first(key, local)):
+                    return first
         try:
             if data := self._disk.read_own(self._file(key)):
                 if found := _decoded(entries.decode_code, key, data):
-                    if not self._is_shared(key):
+                    if pending.kind != "tuning" and not self._is_shared(key):
                         self._share(key, lambda: data)
                     return found
                 miss = _LOST
@@ -83,12 +89,19 @@ class Entries:
         """Let one of the threads and processes that share the disk cache compile this."""
         return self._disk.turn(self._toolchains.key(pending, portable=False), _COMPILE_WAIT_SECONDS)
 
-    def save(self, pending: Pending, made: Artifact) -> None:
-        """Write to the disk now, for the processes that wait, and to the store later."""
+    def save(self, pending: Pending, made: Artifact) -> Artifact | None:
+        """Write to the disk now, for the processes that wait, and to the store later.
+
+        A tuning result goes to the store at once. If one is there already, that is returned.
+        """
+        first = None
         with tolerating("save a cache entry"):
             key = self._code_key(pending)
             self._write(key, data := entries.encode_code(key, pending.compiler, made))
-            self._share(key, lambda: data)
+            if pending.kind == "tuning":
+                first = self._share_first(key, data)
+            else:
+                self._share(key, lambda: data)
             history, this = entries.history_key(digest_json(pending.kernel)), self._compile(pending)
 
             def extended(read: Callable[[str], bytes | None]) -> bytes:
@@ -97,6 +110,18 @@ class Entries:
 
             self._write(history, extended(self._read))
             self._share(history, partial(extended, self._download))
+        return first
+
+    def _share_first(self, key: str, data: bytes) -> Artifact | None:
+        """Offer a result to the store, and keep and return the one that the store then has."""
+        with suppress(StoreError):
+            stored = self._shared and self._shared.put_first(key, data)
+            if stored and (first := _decoded(entries.decode_code, key, stored)):
+                self._keep_download(key, stored)
+                return first
+            if stored:  # It is damaged, so no machine can be using it.
+                self._share(key, lambda: data)
+        return None
 
     def _code_key(self, pending: Pending) -> str:
         return entries.code_key(self._toolchains.key(pending, portable=False))
@@ -140,12 +165,10 @@ class Entries:
     # is uploaded: the store was away, or is another one, or the compiling process was killed.
 
     def _mark_shared(self, key: str) -> None:
-        if self._shared and not self._shared.is_read_only:
+        if self._shared:
             self._disk.write(self._marker(key), str(int(time.time())).encode())
 
     def _is_shared(self, key: str) -> bool:
-        if not self._shared or self._shared.is_read_only:
-            return True
         marked = self._disk.read_unverified(self._marker(key)) or b""
         return marked.isdigit() and time.time() - int(marked) < _REFRESH_SECONDS
 

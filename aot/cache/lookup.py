@@ -1,6 +1,7 @@
 """Find a compile in the release, on the disk or in the store, or else run the compiler."""
 
 import random
+import threading
 import time
 from typing import NamedTuple
 
@@ -15,6 +16,13 @@ from aot.metrics.counters import CompileCounts
 
 # The program's own random numbers must not depend on the cache.
 _RANDOM = random.SystemRandom()
+
+
+class _Spent(threading.local):
+    milliseconds = 0
+
+
+_spent = _Spent()
 
 
 class Outcome(NamedTuple):
@@ -47,12 +55,16 @@ class Lookup:
 
     def run(self, pending: Pending) -> Outcome:
         outcome = self._look_up(pending)
-        if pending.is_internal:
-            return Outcome(CompileCounts(probe_compiles=outcome.counts.compiles))
+        counts = outcome.counts
+        if pending.kind == "internal":
+            return Outcome(CompileCounts(probe_compiles=counts.compiles))
+        if pending.kind == "tuning":
+            renamed = {"tuning_hits": counts.traced_hits, "tunings": counts.compiles}
+            return outcome._replace(counts=counts._replace(traced_hits=0, compiles=0, **renamed))
         return outcome
 
     def _look_up(self, pending: Pending) -> Outcome:
-        is_gated = self.is_gated(pending.compiler) and not pending.is_internal
+        is_gated = self.is_gated(pending.compiler) and pending.kind != "internal"
         unreleased = None
         if self.release and self.release.covers(pending.compiler):
             found = self.release.find(pending)
@@ -75,8 +87,8 @@ class Lookup:
             if is_gated:
                 return Outcome(CompileCounts(refusals=1), miss)
             made, spent = self._compile(pending)
-            if made:
-                self._entries.save(pending, made)
+            if made and (first := self._entries.save(pending, made)):
+                pending.load(first.files)
         counts = CompileCounts(compiles=1, unanswered=+miss.is_unanswered, milliseconds_spent=spent)
         return Outcome(counts, miss, is_late=is_late)
 
@@ -84,7 +96,7 @@ class Lookup:
         """Load what was found, and return the counts of the hit."""
         if isinstance(found, Miss):
             return None
-        if self._settings.verify and _RANDOM.random() < self._settings.verify:
+        if pending.kind == "compile" and _RANDOM.random() < self._settings.verify:
             return self._verify(pending, found)
         with tolerating("load a cache entry"):
             pending.load(found.files)
@@ -101,7 +113,11 @@ class Lookup:
         return CompileCounts(traced_hits=1, mismatches=int(is_wrong), milliseconds_spent=spent)
 
     def _compile(self, pending: Pending) -> tuple[Artifact | None, int]:
-        started = time.perf_counter()
+        """Also return the milliseconds that this took, less those of the compiles inside it."""
+        started, before = time.perf_counter(), _spent.milliseconds
         files = pending.compile()
-        milliseconds = round((time.perf_counter() - started) * 1000)
-        return Artifact(files, milliseconds / 1000) if files else None, milliseconds
+        milliseconds, inner = round((time.perf_counter() - started) * 1000), _spent.milliseconds
+        _spent.milliseconds = before + milliseconds
+        return Artifact(
+            files, milliseconds / 1000
+        ) if files else None, milliseconds - inner + before

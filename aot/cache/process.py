@@ -12,7 +12,7 @@ from aot.cache.lookup import Lookup, Outcome
 from aot.cache.settings import Settings
 from aot.cache.startup import tell_run
 from aot.cache.toolchains import Miss
-from aot.compilers.interface import Compiler, Pending, compiler_named
+from aot.compilers.interface import Compiler, Pending, Result, compiler_named
 from aot.errors import AotError, MissError, StoreError, UsageError
 from aot.formats.record import Note, Record, RecordedCompile, pack_unit
 from aot.metrics.counters import CompileCounts
@@ -72,6 +72,8 @@ class ProcessCache:
         # A compile that failed is left out, as it would fail a build.
         is_reported = outcome.is_late and os.environ.get("AOT_METRICS_URL")
         is_new = self.settings.record and key not in self._recorded
+        if isinstance(pending, Result) and (outcome.counts.refusals or self.settings.arch):
+            is_new = is_reported = False  # There is no result to record.
         record = self._describe(pending) if is_new or is_reported else Record()
         if is_new:
             self._record(record)
@@ -140,12 +142,12 @@ class ProcessCache:
 
     def _count(self, pending: Pending, outcome: Outcome, key: str, record: Record) -> None:
         counts, miss = outcome.counts, outcome.miss
-        if counts.hits:
+        if counts.hits or counts.tuning_hits:
             log(JIT, INFO, "hit: %s", pending.kernel)
-        elif miss and counts.compiles:
+        elif miss and not counts.refusals:
             level = WARNING if self.settings.on_miss == "warn" else INFO
             log(JIT, level, "%s: compiling %s: %s", JIT, pending.kernel, miss.reason)
-        notes = {"misses": miss.reason} if miss and not counts.hits else {}
+        notes = {"misses": miss.reason} if miss and not (counts.hits or counts.tuning_hits) else {}
         self._add(pending.compiler, pending.kernel, counts, **notes)
         release, url = self._lookup.release, os.environ.get("AOT_METRICS_URL")
         if url and release and (outcome.is_late or outcome.is_released):

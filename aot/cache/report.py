@@ -74,8 +74,10 @@ def summary(total: Report) -> Iterator[str]:
     for compiler, found in total["by_compiler"].items():
         if any(found.values()):
             counts = CompileCounts().shown() | found
-            rare = ("unanswered", "refusals", "bypasses", "mismatches")
-            notable = "".join(f"{name} {counts[name]}, " for name in rare if counts[name])
+            rare = ("tuning_hits", "tunings", "unanswered", "refusals", "bypasses", "mismatches")
+            notable = "".join(
+                f"{name.replace('_', ' ')} {counts[name]}, " for name in rare if counts[name]
+            )
             yield (
                 f"aot.jit: {compiler}: hits {counts['hits']}, compiles {counts['compiles']}, "
                 f"{notable}saved {counts['seconds_saved']:.1f} s, "

@@ -86,6 +86,14 @@ class SharedStore:
                 self._connect(key)
             WRITES.add(write)
 
+    def put_first(self, key: str, data: bytes) -> bytes | None:
+        """Write now unless `key` is taken, and return what the store holds. Raises `StoreError`."""
+        if not self.is_read_only and not self._refusal.failure:
+            self._connect(key)
+            with suppress(TimeoutError):
+                Task(partial(self._put, key, data, if_absent=True)).result(self._timeout)
+        return self.get(key)
+
     def _upload_bundles(self) -> None:
         keys, self._unbundled = list(self._unbundled), {}
         for start in range(0, len(keys) - _SMALLEST_BUNDLE + 1, _LARGEST_BUNDLE):
@@ -105,10 +113,10 @@ class SharedStore:
         except AotError as error:
             raise self._fail(key, error) from None
 
-    def _put(self, key: str, data: bytes) -> bool:
+    def _put(self, key: str, data: bytes, if_absent: bool = False) -> bool:
         self._check()
         try:
-            self._open().put(key, data)
+            self._open().put(key, data, if_absent=if_absent)
             return True
         except UnreachableError as error:
             raise self._fail(key, error) from None

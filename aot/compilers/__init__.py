@@ -7,6 +7,7 @@ Every Python under `aot run` imports this, so it imports nothing.
 # that it loads, by which `aot run` notices a process that has the compiler and lacks the cache.
 COMPILERS = {
     "cute": ("cutlass", "/_cutlass_ir."),
+    "triton": ("triton", "/libtriton."),
 }
 
 

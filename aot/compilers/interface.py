@@ -2,14 +2,20 @@
 
 import functools
 import importlib
-from collections.abc import Callable, Mapping
-from typing import Any, Protocol
+import sys
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from types import FunctionType
+from typing import Any, Literal, Protocol
 
 from aot.compilers import COMPILERS
 from aot.errors import CompatibilityError
 from aot.formats.artifact import Files
 
 Fields = dict[str, str]
+# An `internal` compile is one that a compiler makes for itself. It is cached, and is not gated.
+# A `tuning` is measured, so machines could differ in it. There the first writer wins.
+Kind = Literal["compile", "internal", "tuning"]
+_RESULT = "result-"
 
 
 class Pending(Protocol):
@@ -20,8 +26,7 @@ class Pending(Protocol):
     arch: str
     # With the toolchain's, these decide the code. Their names are fixed identifiers.
     fields: Mapping[str, str]
-    # A compile that the compiler makes for itself. It is cached, and is not counted or gated.
-    is_internal: bool
+    kind: Kind
 
     def describe(self) -> Mapping[str, str]:
         """Return what would explain a miss, by phrases such as `argument x`.
@@ -41,6 +46,37 @@ class Pending(Protocol):
 
     def contradicts(self, stored: Files, fresh: Files) -> bool:
         """Return whether the code of a hit differs from what `compile` just made."""
+
+
+class Result:
+    """Most of a `Pending` that no worker could make again. Its unit is its artifact."""
+
+    kernel: str
+    fields: Mapping[str, str]
+
+    def __init__(self, make: Callable[[], Files]) -> None:
+        self._make, self.was_made = make, False
+
+    def describe(self) -> Mapping[str, str]:
+        return {}
+
+    def unit(self) -> Files:
+        return {_RESULT + name: data for name, data in self.files.items()}
+
+    def compile(self) -> Files:
+        self.files, self.was_made = self._make(), True
+        return self.files
+
+    def load(self, files: Files) -> None:
+        self.files = files
+
+    def contradicts(self, stored: Files, fresh: Files) -> bool:
+        return False
+
+
+def result_of(unit: Files) -> Files:
+    """Return the artifact of a `Result`'s unit, or nothing for any other unit."""
+    return {name[len(_RESULT) :]: data for name, data in unit.items() if name.startswith(_RESULT)}
 
 
 class Cache(Protocol):
@@ -97,3 +133,22 @@ def wrap(owner: object, name: str, hook: Callable[..., Any]) -> None:
         return hook(original, *args, **more)
 
     setattr(owner, name, replacement)
+
+
+def foreign_patches(modules: Iterable[str], *packages: str) -> Iterator[str]:
+    """Yield the functions and methods in `modules` that code outside `packages` has replaced."""
+
+    def is_foreign(function: object) -> bool:
+        if type(function) is not FunctionType:
+            return False
+        package = function.__globals__.get("__name__", "").partition(".")[0]
+        is_known = package in (*packages, "aot") or package in sys.stdlib_module_names
+        is_known |= package.startswith("namedtuple_")
+        return not is_known or is_foreign(vars(function).get("__wrapped__"))
+
+    for module in filter(None, map(sys.modules.get, modules)):
+        classes = [one for one in list(vars(module).values()) if isinstance(one, type)]
+        for owner in (module, *(one for one in classes if one.__module__ == module.__name__)):
+            for name, value in list(vars(owner).items()):
+                if is_foreign(getattr(value, "__func__", value)):
+                    yield f"{owner.__name__}.{name}"

@@ -11,10 +11,13 @@ _LABELS = {
     "signature": "the TVM-FFI signature",
     "dsl": "the toolchain's DSL",
     "tvm_ffi": "the toolchain's tvm-ffi",
+    "gpu": "the GPU model",
+    "arguments": "the tuner's key",
+    "triton": "the toolchain's Triton",
     "version": "the compiler's version",
 }
 # These follow from the other inputs, so they are named only if nothing else differs.
-_DERIVED = ("ir", "pipeline", "signature")
+_DERIVED = ("ir", "pipeline", "signature", "options", "candidates")
 _MOST_NAMED = 4
 
 

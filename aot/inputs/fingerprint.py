@@ -1,6 +1,7 @@
 """Digest installed files. Digests are cached by `stat`, so only changed files are read again."""
 
 import contextlib
+import functools
 import hashlib
 import os
 import stat
@@ -45,6 +46,19 @@ def fingerprint(paths: Sequence[str], skip: Callable[[str], object] = lambda nam
         with contextlib.suppress(OSError):
             write_file(memo_path, checksummed.encode(name, {"files": remembered}), mode=0o600)
     return digest_json(contents)
+
+
+def file_digest(path: str) -> str:
+    """Return the digest of one file, whatever its name. It is read again only if it changes."""
+    status = os.stat(path)
+    mark = status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino
+    is_settled = status.st_ctime_ns < time.time_ns() - _SETTLED_NS
+    return _remembered_digest(path, mark) if is_settled else _read_digest(path)
+
+
+@functools.lru_cache(maxsize=1 << 16)
+def _remembered_digest(path: str, mark: object) -> str:
+    return _read_digest(path)
 
 
 def files_under(path: str) -> Iterator[str]:

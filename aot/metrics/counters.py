@@ -12,6 +12,8 @@ class CompileCounts(NamedTuple):
     refusals: int = 0  # compiles that `--on-miss error` forbade
     bypasses: int = 0  # compiles that cannot be cached
     probe_compiles: int = 0  # those that a compiler makes for itself
+    tuning_hits: int = 0  # tuning results that were used. They are in no other count
+    tunings: int = 0  # those that were measured
     mismatches: int = 0  # hits that `--verify` found to differ
     milliseconds_saved: int = 0
     milliseconds_spent: int = 0

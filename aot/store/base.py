@@ -28,8 +28,11 @@ class Store(ABC):
     def get(self, key: str) -> bytes | None: ...
 
     @abstractmethod
-    def put(self, key: str, data: bytes) -> None:
-        """Write all of `data` or none of it. If writers race, all succeed and one wins."""
+    def put(self, key: str, data: bytes, *, if_absent: bool = False) -> None:
+        """Write all of `data` or none of it. If writers race, all succeed and one wins.
+
+        With `if_absent`, that is the first.
+        """
 
     @abstractmethod
     def scan(self, prefix: str) -> Iterator[Listing]:

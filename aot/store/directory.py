@@ -26,10 +26,11 @@ class DirectoryStore(Store):
                 self._check_present()
                 return None
 
-    def put(self, key: str, data: bytes) -> None:
+    def put(self, key: str, data: bytes, *, if_absent: bool = False) -> None:
         with self._reporting("write", key):
             # A cache entry that a power cut damages is only a miss, so it is not worth a sync.
-            write_file(self._path(key), data, durable=not key.startswith("cache/"))
+            is_durable = not key.startswith("cache/")
+            write_file(self._path(key), data, durable=is_durable, if_absent=if_absent)
 
     def scan(self, prefix: str) -> Iterator[Listing]:
         with self._reporting("list", prefix):

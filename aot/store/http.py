@@ -74,7 +74,7 @@ class HttpStore(Store):
             "Check that it lets this machine read the store."
         )
 
-    def put(self, key: str, data: bytes) -> None:
+    def put(self, key: str, data: bytes, *, if_absent: bool = False) -> None:
         self._refuse("written")
 
     def scan(self, prefix: str) -> Iterator[Listing]:

@@ -30,6 +30,7 @@ T = TypeVar("T")
 
 _TRANSIENT_CODES = (
     *("RequestTimeout", "SlowDown", "BadDigest", "IncompleteBody", "OperationAborted"),
+    "ConditionalRequestConflict",
     *("Throttling", "IDPCommunicationError"),  # from STS, when a role is assumed
 )
 # botocore itself asks a container's credential endpoint for 3 s, so this allows a second round.
@@ -104,16 +105,21 @@ class S3Store(Store):
 
         return self._send("read", key, request)
 
-    def put(self, key: str, data: bytes) -> None:
+    def put(self, key: str, data: bytes, *, if_absent: bool = False) -> None:
         check = base64.b64encode(hashlib.md5(data, usedforsecurity=False).digest()).decode()
         # CloudFront ignores a request's `no-cache`, and obeys the object's.
         headers = {"CacheControl": "no-cache"} if is_mutable(key) else {}
+        headers |= {"IfNoneMatch": "*"} if if_absent else {}
 
         def request(attempt: Attempt) -> None:
             attempt.allow_for(len(data))
-            self._client.put_object(
-                Bucket=self._bucket, Key=self._key(key), Body=data, ContentMD5=check, **headers
-            )
+            try:
+                self._client.put_object(
+                    Bucket=self._bucket, Key=self._key(key), Body=data, ContentMD5=check, **headers
+                )
+            except exceptions.ClientError as error:
+                if error.response["Error"].get("Code") != "PreconditionFailed":
+                    raise
 
         self._send("write", key, request)
 

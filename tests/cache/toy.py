@@ -21,7 +21,7 @@ def intercept(cache):
 
 
 class Pending:
-    compiler, kernel, arch, is_internal = NAME, "lib.fill.Fill", "host", False
+    compiler, kernel, arch, kind = NAME, "lib.fill.Fill", "host", "compile"
 
     def __init__(self, value):
         self.value, self.fields = value, {"ir": f"#{value}"}

@@ -15,13 +15,12 @@ def _load(name: str, folders: list[str]) -> None:
         spec.loader.exec_module(module)
 
 
-sys.path[:] = [folder for folder in sys.path if os.path.abspath(folder) != _HERE]
-
 if os.environ.get("AOT_JIT", "").lower() not in ("", "0", "false") and sys.version_info >= (3, 10):
     if "aot" not in sys.modules and not importlib.util.find_spec("aot"):
         # Only this package is loaded, and not the others of the environment that it is in.
         _load("aot", [os.path.normpath(os.path.join(_HERE, "..", "..", ".."))])
     importlib.import_module("aot.cache.startup").activate()
 
-# This file hides the environment's own, which must still run.
-_load("sitecustomize", sys.path)
+# This file hides the environment's own, which must still run. Its folder stays on the path,
+# because torch makes its children's PYTHONPATH from that.
+_load("sitecustomize", [folder for folder in sys.path if os.path.abspath(folder) != _HERE])

@@ -2,13 +2,12 @@
 
 import enum
 import re
-import sys
-from collections.abc import Iterator
 from types import FunctionType
 from typing import Any
 
 from aot.compilers.cute import dsl, internals
 from aot.compilers.describe import Explanation, attributes
+from aot.compilers.interface import foreign_patches
 
 # Options whose purpose is what the compiler writes on its way.
 _COMPILER_OUTPUT = (
@@ -24,7 +23,6 @@ _BACK_END = (
     "cutlass.base_dsl.tvm_ffi_builder.spec",
     "cutlass.cutlass_dsl.tvm_ffi_provider",
 )
-_KNOWN_PACKAGES = {"cutlass", "tvm_ffi", "aot", "typing_extensions", *sys.stdlib_module_names}
 
 
 class Invocation:
@@ -127,27 +125,8 @@ def has_only_known_text(value: Any) -> bool:
     )
 
 
-def back_end_patches() -> Iterator[str]:
-    """Yield the functions of the DSL's back end that another package has replaced."""
-    for module in filter(None, map(sys.modules.get, _BACK_END)):
-        members = list(vars(module).values())
-        classes = [one for one in members if type(one) is not FunctionType and _is_own(one, module)]
-        for owner in (module, *classes):
-            for name, value in list(vars(owner).items()):
-                function = getattr(value, "__func__", value)
-                if type(function) is FunctionType and _is_foreign(function):
-                    yield f"{owner.__name__}.{name}"
-
-
-def _is_own(value: Any, module: Any) -> bool:
+def back_end_patch() -> str | None:
+    """Return a function of the DSL's back end that another package has replaced, if any."""
+    found = foreign_patches(_BACK_END, "cutlass", "tvm_ffi", "typing_extensions")
     # Servers wrap `CompileCallable` to watch compiles. What a wrapper changes shows in the IR.
-    is_class = isinstance(value, type) and value.__name__ != "CompileCallable"
-    return is_class and value.__module__ == module.__name__
-
-
-def _is_foreign(function: FunctionType) -> bool:
-    package = function.__globals__.get("__name__", "").partition(".")[0]
-    if package not in _KNOWN_PACKAGES and not package.startswith("namedtuple_"):
-        return True
-    inner = vars(function).get("__wrapped__")
-    return type(inner) is FunctionType and _is_foreign(inner)
+    return next((name for name in found if not name.startswith("CompileCallable.")), None)

@@ -10,9 +10,10 @@ from typing import Any
 from aot.base.digests import canonical, digest
 from aot.base.logs import tolerating, warn_once
 from aot.compilers.cute import internals, unit
-from aot.compilers.cute.call import Invocation, back_end_patches
+from aot.compilers.cute.call import Invocation, back_end_patch
 from aot.compilers.cute.internals import ir
 from aot.compilers.cute.lowering import EXTRA_ARGUMENTS, export_module
+from aot.compilers.interface import Kind
 from aot.formats.artifact import Files
 from aot.model.arch import HOST
 
@@ -24,7 +25,8 @@ class PendingModule:
 
     def __init__(self, call: Invocation, module: Any) -> None:
         self._call, self._dsl, self.module = call, call.dsl, module
-        self.kernel, self.is_internal = call.kernel, call.is_probe
+        self.kernel = call.kernel
+        self.kind: Kind = "internal" if call.is_probe else "compile"
         self.describe = call.describe
         self._uses_ffi = bool(call.options.enable_tvm_ffi)
         self._has_compiled = False
@@ -32,7 +34,7 @@ class PendingModule:
 
     def read(self, pipeline: str, run_passes: Callable[[], object]) -> None:
         """Take what decides the code. Raises `ValueError` if not all of it can be known."""
-        if patched := next(back_end_patches(), None):
+        if patched := back_end_patch():
             raise ValueError(f"{patched} is patched, which could change the code unseen")
         self._run_passes, call = run_passes, self._call
         self._ir = self.module.operation.get_asm(

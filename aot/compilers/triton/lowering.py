@@ -1,0 +1,100 @@
+"""Run Triton's stages on IR, in a program or in a process that has only Triton.
+
+Both compile the same text, which has no path in it, so they make the same bytes.
+"""
+
+import functools
+import json
+import os
+import re
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import triton
+from triton._C.libtriton import get_cache_invalidating_env_vars, ir
+from triton.backends.compiler import GPUTarget, Language
+from triton.backends.nvidia.compiler import get_ptxas
+from triton.compiler.compiler import make_backend
+
+from aot.base.digests import canonical
+from aot.compilers.triton import PTXAS_VARIABLES
+from aot.formats.artifact import Files
+from aot.inputs.fingerprint import file_digest
+from aot.inputs.packages import search_path
+
+FOLDER = Path(triton.__file__).parent
+# The variables that change the code, and name no file. Triton's others are for debugging it.
+_SETTING = re.compile(r"(?!.*(DUMP|DEBUG|TIMING|DIAGNOSTICS|PLUGIN|ASAN|USE_IR_LOC))[A-Z0-9_]+")
+
+
+def is_setting(name: str) -> bool:
+    return bool(_SETTING.fullmatch(name))
+
+
+def new_context(backend: Any) -> Any:
+    context = ir.context()
+    ir.load_dialects(context)
+    backend.load_dialects(context)
+    return context
+
+
+def ptxas_path(arch: int) -> str:
+    return str(get_ptxas(arch).path)
+
+
+def run_stages(text: bytes, backend: Any, options: Any, language: Any, env: Any) -> Files:
+    """Return the output of each stage by its name, with the metadata as `json`."""
+    context = new_context(backend)
+    with tempfile.NamedTemporaryFile(suffix=".mlir") as file:
+        Path(file.name).write_bytes(text)
+        module = ir.parse_mlir_module(file.name, context)
+    module.context = context
+    metadata = {"hash": "", "target": backend.target, **vars(options), **env}
+    metadata["triton_version"] = triton.__version__
+    files, stages = {"source": text}, dict[str, Any]()
+    backend.add_stages(stages, options, language)
+    for name, stage in stages.items():
+        module = stage(module, metadata)
+        files[name] = module if isinstance(module, bytes) else str(module).encode()
+    # Each process puts its own paths here.
+    metadata["extern_libs"] = None
+    return files | {"json": canonical(json.loads(json.dumps(metadata, default=vars)))}
+
+
+def build(unit: Files) -> Files:
+    given = json.loads(unit["compile.json"])
+    env = {name: value for name, value in given["environment"].items() if is_setting(name)}
+    os.environ.update(env)
+    if get_cache_invalidating_env_vars() != given["environment"]:
+        raise ValueError("it was recorded with settings that this Triton does not have")
+    os.environ.update(dict.fromkeys(PTXAS_VARIABLES, _find_ptxas(given["ptxas"])))
+    libraries = {}
+    for place, (name, own) in enumerate(given["libraries"]):
+        path = FOLDER / "backends/nvidia/lib" / Path(own).name
+        if linked := unit.get(f"linked-{place}"):
+            (path := Path(f"linked-{place}{path.suffix}")).write_bytes(linked)
+        libraries[name] = str(path)
+    backend = make_backend(GPUTarget(*given["target"]))
+    asked = {name: _frozen(value) for name, value in given["options"].items()}
+    options = backend.parse_options(asked | {"extern_libs": libraries})
+    # Parsing fills in defaults and overrides some values, and these were parsed already.
+    vars(options).update(asked)
+    return run_stages(unit["ir"], backend, options, Language[given["language"]], env)
+
+
+def _frozen(value: Any) -> Any:
+    return tuple(map(_frozen, value)) if isinstance(value, list) else value
+
+
+@functools.cache
+def _find_ptxas(wanted: str) -> str:
+    """Return the ptxas that has this digest. Inductor uses torch's own, where it has one."""
+    named = [Path(os.environ[name]) for name in PTXAS_VARIABLES if name in os.environ]
+    bundled = FOLDER.glob("backends/nvidia/bin/ptxas*")
+    for path in (*named, *bundled, *(Path(entry, "torch/bin/ptxas") for entry in search_path())):
+        if path.is_file() and file_digest(str(path)) == wanted:
+            return str(path)
+    raise ValueError(
+        "it was recorded with a ptxas that is not here. Name that file in TRITON_PTXAS_PATH"
+    )
