@@ -20,7 +20,7 @@ from aot.builder.build_log import heartbeat, write_log
 from aot.builder.executor import BuildExecutor, local_build_executors
 from aot.builder.make import make_release
 from aot.builder.plan import named_archs, plan, restrict
-from aot.builder.recorded import executor_for
+from aot.builder.recorded import executor_for, to_compile
 from aot.builder.result import BuildResult
 from aot.compilers.toolchain import Toolchain, installed_targets
 from aot.errors import AotError, BuildError, StoreError, UsageError
@@ -195,7 +195,7 @@ def build_manifests(
         linking = [toolchain for toolchain in toolchains if toolchain.compiler == "cute"]
         _check_toolchains(linking, options.toolchains, manifests)
         variants = len(linking) * sum(len(manifest.points) for manifest in manifests)
-        for one in record.compiles:
+        for one in to_compile(record):
             executor_for(one, executors)  # This raises before the build is logged.
         variants += len(record.compiles)
         digests = ",".join(toolchain.digest for toolchain in toolchains)
@@ -244,7 +244,7 @@ def build_manifests(
 def _executors(
     store: Store, options: BuildOptions, build: str, has_manifests: bool, record: Record
 ) -> list[BuildExecutor]:
-    needed = {one.compiler for one in record.compiles} | ({"cute"} if has_manifests else set())
+    needed = {one.compiler for one in to_compile(record)} | ({"cute"} if has_manifests else set())
     if not options.broker:
         cores = options.jobs or usable_cores()
         return local_build_executors(store, cores, options.limits, sorted(needed))

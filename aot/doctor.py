@@ -6,9 +6,11 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Callable
+from functools import partial
 from typing import Literal, NamedTuple
 
 from aot import __version__
+from aot.compilers import COMPILERS
 from aot.errors import AotError, CompatibilityError
 from aot.formats.index import LEAST_TVM_FFI
 from aot.loader import compatibility, cuda
@@ -20,6 +22,8 @@ from aot.store.fetch import Fetcher
 Status = Literal["ok", "absent", "failed"]
 
 _CHECK_ADAPTER = """\
+from functools import partial
+from aot.compilers import COMPILERS
 from aot.errors import AotError
 try:
     import aot.compilers.cute.dsl
@@ -45,6 +49,7 @@ def examine(
         "gpu": _gpu,
         "cuda runtime": _runtime,
         "compiler": _compiler,
+        **{name: partial(_other_compiler, name) for name in COMPILERS if name != "cute"},
         "store": lambda: _store(store),
         "disk cache": _cache,
         "fleet": lambda: _fleet(broker or os.environ.get("AOT_BROKER")),
@@ -119,6 +124,16 @@ def _compiler() -> tuple[Status, str]:
     if not cuda.runtime_files(major := toolchain.platform.cuda):
         detail += f". GPU kernels link with libcudart.so.{major}. {cuda.runtime_advice(major)}"
     return "ok", detail
+
+
+def _other_compiler(name: str) -> tuple[Status, str]:
+    from aot.compilers.interface import compiler_named
+    from aot.compilers.toolchain import find_installation
+
+    if not compiler_named(name).is_installed():
+        return "absent", f"it is needed only to run or build programs that use {name}."
+    toolchain = find_installation(name).toolchain
+    return "ok", f"toolchain {toolchain.digest[:12]}: {toolchain} (supported)"
 
 
 def _store(location: str | None) -> tuple[Status, str]:

@@ -65,7 +65,7 @@ def enable(
     Example:
         >>> enable(store=".aot/store", on_miss="warn")
     """
-    from aot.cache import launcher, startup
+    from aot.cache import launcher, startup, surroundings
     from aot.cache.settings import Settings
 
     settings = Settings.read(
@@ -81,6 +81,7 @@ def enable(
         compilers=compilers,
     )
     os.environ.update(launcher.environment(launcher.prepare(settings)))
+    surroundings.prepare_here()
     startup.activate()
 
 

@@ -16,7 +16,7 @@ from aot.model.kernel import Kernel, Library
 from aot.model.spec import Signature
 from aot.store import Store, claims
 from aot.store.provenance import Built, encode_recipes
-from aot.store.releases import blob_key, index_key
+from aot.store.releases import blob_key, index_key, times_key
 
 
 class Linked(NamedTuple):
@@ -79,6 +79,9 @@ def publish(
     if not all(store.each(copy, keys)):
         return None
     store.each(lambda blob: ensure(store, blob_key(release, *blob), blobs[blob]), blobs)
+    if code:
+        seconds = {key: entry.header["seconds"] for key, entry in code.items()}
+        checksummed.write(store, times_key(release), {"seconds": seconds})
     ensure(store, index_key(release), index)
     return release
 

@@ -6,10 +6,11 @@ from typing import NamedTuple
 from aot.base.digests import digest
 from aot.builder.executor import BuildExecutor
 from aot.builder.result import BuildResult, VariantCompile
+from aot.compilers.interface import is_result, result_of
 from aot.errors import UsageError
-from aot.formats import checksummed
+from aot.formats import artifact, checksummed
 from aot.formats.catalog import Catalog, CatalogEntry
-from aot.formats.record import Record, RecordedCompile
+from aot.formats.record import Record, RecordedCompile, unpack_unit
 from aot.jobs.outcome import CompileResult
 from aot.store import Store
 
@@ -22,6 +23,11 @@ class RecordedBuild(NamedTuple):
 
     catalog: str
     blobs: dict[str, bytes]
+
+
+def to_compile(record: Record) -> list[RecordedCompile]:
+    """Return the compiles that need a compiler. The record has the others' results."""
+    return [one for one in record.compiles if not is_result(one.unit)]
 
 
 def executor_for(one: RecordedCompile, executors: Sequence[BuildExecutor]) -> BuildExecutor:
@@ -46,10 +52,15 @@ def compile_recorded(
     progress: bool,
 ) -> dict[str, checksummed.Entry]:
     """Return the code of the compiles by their keys. What is not there has failed, or was lost."""
-    owners = [executor_for(one, executors) for one in record.compiles]
-    found: dict[str, checksummed.Entry] = {}
+    compiles = to_compile(record)
+    owners = [executor_for(one, executors) for one in compiles]
+    found = {
+        one.key: checksummed.Entry({"seconds": 0}, artifact.join(result_of(unpack_unit(one.unit))))
+        for one in record.compiles
+        if is_result(one.unit)
+    }
     for executor in dict.fromkeys(owners):
-        own = [one for one, owner in zip(record.compiles, owners, strict=True) if owner is executor]
+        own = [one for one, owner in zip(compiles, owners, strict=True) if owner is executor]
         found |= _compile(store, executor, own, result, progress)
     return found
 

@@ -49,7 +49,7 @@ class Entries:
     def find(self, pending: Pending, *, is_local: bool = False) -> Artifact | Miss:
         key, miss = self._code_key(pending), Miss()
         if pending.kind == "tuning" and self._shared and not is_local:
-            # This disk may hold a result that lost to another machine's, or never reached the store.
+            # This disk may hold a result that never reached the store, which may have another.
             with suppress(StoreError):
                 local = self._read(key)
                 if local and not self._is_shared(key) and (first := self._share_first(key, local)):

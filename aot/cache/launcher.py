@@ -5,13 +5,16 @@ import sys
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 from aot.base.logs import warn_once
-from aot.cache import report
+from aot.cache import report, surroundings
 from aot.cache.settings import Settings
 from aot.cache.supervisor import supervise
-from aot.compilers import OTHER_CACHES_OFF
 from aot.errors import UsageError
+
+if TYPE_CHECKING:
+    from aot.formats.record import RecordedCompile
 
 _SITE = os.path.join(os.path.dirname(os.path.abspath(__file__)), "site")
 _UNCOVERED = (
@@ -25,8 +28,7 @@ def environment(settings: Settings) -> dict[str, str]:
     """The variables that turn the cache on, even in a Python that lacks this package."""
     inherited = os.environ.get("PYTHONPATH")
     others = [path for path in inherited.split(os.pathsep) if path != _SITE] if inherited else []
-    variables = settings.variables() | (OTHER_CACHES_OFF if settings.record else {})
-    return {**variables, "AOT_JIT": "1", "PYTHONPATH": os.pathsep.join([_SITE, *others])}
+    return {**settings.variables(), "AOT_JIT": "1", "PYTHONPATH": os.pathsep.join([_SITE, *others])}
 
 
 def prepare(settings: Settings) -> Settings:
@@ -65,14 +67,19 @@ def run(command: Sequence[str], settings: Settings) -> int:
             raise UsageError(f"cannot write {settings.report}: {error.strerror}.") from None
     is_gate = settings.on_miss == "error" or bool(settings.record)
     watched = settings.compilers if is_gate else ()
-    status, total, uncovered = supervise(command, os.environ | environment(settings), watched)
-    failures = [*dict.fromkeys(total.get("failures", ()))]
+    prepared = surroundings.prepare(settings)
+    try:
+        env = os.environ | environment(settings) | prepared
+        status, total, uncovered = supervise(command, env, watched)
+        failures = [*dict.fromkeys(total.get("failures", ()))]
+    finally:
+        graphs = surroundings.finish(prepared)
     failures += [f"{one} ran a compiler without the cache. {_UNCOVERED}" for one in uncovered]
     if is_gate and not failures and not total.get("processes"):
         failures.append(f"the cache never started, so no compile was seen. {_UNCOVERED}")
     lines = list(report.summary(total))
     if settings.record:
-        lines += _finish_record(settings, failures)
+        lines += _finish_record(settings, graphs, failures)
     if total["refusals"] and not status:
         first = "{kernel}: {reason}".format(**total["misses"][0])
         failures.append(f"the program went on after a compile was refused. The first: {first}.")
@@ -83,7 +90,9 @@ def run(command: Sequence[str], settings: Settings) -> int:
     return status or int(bool(failures))
 
 
-def _finish_record(settings: Settings, failures: list[str]) -> Iterator[str]:
+def _finish_record(
+    settings: Settings, graphs: "list[RecordedCompile]", failures: list[str]
+) -> Iterator[str]:
     """Rewrite the record in its one order, with each failure in it, and yield its summary."""
     from aot.formats.record import Note, Record
     from aot.store import record_files
@@ -91,7 +100,7 @@ def _finish_record(settings: Settings, failures: list[str]) -> Iterator[str]:
     assert settings.record is not None
     lacking = [Note("a process", failure.rstrip(".")) for failure in failures]
     try:
-        record = record_files.add(settings.record, Record(skipped=lacking))
+        record = record_files.add(settings.record, Record(graphs, lacking))
     except UsageError as error:
         failures.append(str(error))
         return

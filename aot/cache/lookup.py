@@ -10,7 +10,7 @@ from aot.cache.entries import Entries
 from aot.cache.release import ServedRelease
 from aot.cache.settings import Settings
 from aot.cache.toolchains import Miss, Toolchains
-from aot.compilers.interface import Compiler, Pending
+from aot.compilers.interface import Compiler, Pending, Result
 from aot.formats.artifact import Artifact
 from aot.metrics.counters import CompileCounts
 
@@ -30,6 +30,14 @@ class Outcome(NamedTuple):
     miss: Miss | None = None  # why the first source did not serve it
     is_released: bool = False  # The release served it.
     is_late: bool = False  # The release lacks it.
+
+
+def _find(source: ServedRelease | Entries, pending: Pending) -> Artifact | Miss:
+    found = source.find(pending)
+    # An adapter may also know the key that an earlier version stored this compile under.
+    if isinstance(found, Miss) and (earlier := getattr(pending, "earlier", None)):
+        return older if isinstance(older := source.find(earlier), Artifact) else found
+    return found
 
 
 class Lookup:
@@ -58,6 +66,9 @@ class Lookup:
         counts = outcome.counts
         if pending.kind == "internal":
             return Outcome(CompileCounts(probe_compiles=counts.compiles))
+        if pending.kind == "direct":
+            counts = counts._replace(direct_hits=counts.traced_hits, traced_hits=0)
+            return outcome._replace(counts=counts)
         if pending.kind == "tuning":
             renamed = {"tuning_hits": counts.traced_hits, "tunings": counts.compiles}
             return outcome._replace(counts=counts._replace(traced_hits=0, compiles=0, **renamed))
@@ -67,7 +78,7 @@ class Lookup:
         is_gated = self.is_gated(pending.compiler) and pending.kind != "internal"
         unreleased = None
         if self.release and self.release.covers(pending.compiler):
-            found = self.release.find(pending)
+            found = _find(self.release, pending)
             if counts := self._use(pending, found):
                 return Outcome(counts, is_released=True)
             unreleased = found if isinstance(found, Miss) else Miss("its code did not load", True)
@@ -76,7 +87,7 @@ class Lookup:
             return Outcome(CompileCounts(refusals=1), unreleased, is_late=is_late)
         if self._settings.arch:
             return Outcome(CompileCounts())
-        found = self._entries.find(pending)
+        found = _find(self._entries, pending)
         if counts := self._use(pending, found):
             return Outcome(counts, unreleased, is_late=is_late)
         with self._entries.compiling(pending):
@@ -96,7 +107,7 @@ class Lookup:
         """Load what was found, and return the counts of the hit."""
         if isinstance(found, Miss):
             return None
-        if pending.kind == "compile" and _RANDOM.random() < self._settings.verify:
+        if not isinstance(pending, Result) and _RANDOM.random() < self._settings.verify:
             return self._verify(pending, found)
         with tolerating("load a cache entry"):
             pending.load(found.files)

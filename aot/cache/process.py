@@ -3,14 +3,15 @@
 import json
 import os
 import sys
-from typing import NoReturn
+from collections.abc import Callable
+from typing import Any, NoReturn
 
 from aot.base import background
 from aot.base.logs import INFO, JIT, WARNING, log, tolerating, warn_once
 from aot.cache import report
 from aot.cache.lookup import Lookup, Outcome
 from aot.cache.settings import Settings
-from aot.cache.startup import tell_run
+from aot.cache.startup import check_in, tell_run
 from aot.cache.toolchains import Miss
 from aot.compilers.interface import Compiler, Pending, Result, compiler_named
 from aot.errors import AotError, MissError, StoreError, UsageError
@@ -31,6 +32,7 @@ class _UnansweredMiss(MissError, StoreError):
 
 class ProcessCache:
     def __init__(self, settings: Settings) -> None:
+        self.is_quiet = False
         self._intercepted: set[str] = set()
         self._untold = report.empty()  # what `aot run` has not heard of
         os.register_at_fork(after_in_child=lambda: self._untold.update(report.empty()))
@@ -39,6 +41,7 @@ class ProcessCache:
 
     def _configure(self, settings: Settings) -> None:
         self.settings, self._lookup = settings, Lookup(settings)
+        self.release = self._lookup.release
         self._recorded: set[str] = set()
 
     def start(self, compiler: Compiler, settings: Settings) -> None:
@@ -59,7 +62,7 @@ class ProcessCache:
             warn_once(compiler.NAME, f"the cache is off, and kernels compile as usual: {error}")
 
     def serve(self, pending: Pending) -> bool:
-        if pending.compiler not in self.settings.compilers:
+        if pending.compiler not in self._intercepted.intersection(self.settings.compilers):
             pending.compile()
             return True
         try:
@@ -163,20 +166,24 @@ class ProcessCache:
         if not any(counts):
             return
 
-        def part(longest: int | None = None) -> report.Report:
+        def part(longest: int | None) -> report.Report:
             notes = {k: [Note(kernel[:longest], v[:longest])._asdict()] for k, v in reasons.items()}
             return report.of_compile(compiler, counts, **notes)
 
-        report.add_to_process(part())
-        if not tell_run(json.dumps(part(_LONGEST_NOTE))):
-            report.add(self._untold, part())
-        if path := self.settings.report:
-            with tolerating(f"add to the report {path}"):
-                report.add_to_file(path, part())
+        self.tell(part)
         if url := os.environ.get("AOT_METRICS_URL"):
             from aot.metrics import reporter
 
             reporter.count_compile(url, compiler, kernel, counts)
+
+    def tell(self, part: Callable[[int | None], report.Report]) -> None:
+        """Add to every report. `part` gets the most characters that a text may have."""
+        report.add_to_process(part(None))
+        if not tell_run(json.dumps(part(_LONGEST_NOTE))):
+            report.add(self._untold, part(None))
+        if path := self.settings.report:
+            with tolerating(f"add to the report {path}"):
+                report.add_to_file(path, part(None))
 
     def _leave(self) -> None:
         if not background.WRITES.flush(_EXIT_SECONDS):
@@ -184,22 +191,54 @@ class ProcessCache:
                 "exit", f"uploads did not finish in {_EXIT_SECONDS} s. A later run repeats them."
             )
         untold, self._untold = self._untold, report.empty()
-        for line in report.summary(untold):
+        for line in report.summary(untold) if not self.is_quiet else ():
             print(line, file=sys.stderr)
 
 
 _cache: ProcessCache | None = None
 
 
-def start(name: str) -> None:
+def start(name: str) -> ProcessCache:
     """Turn the cache on for a compiler that has been imported, or give it new settings."""
+    cache, settings = _configured()
+    cache.start(compiler_named(name), settings)
+    return cache
+
+
+def run_program(name: str) -> None:
+    """Stand in for a compiler that is a program. This is the whole of a wrapper's process."""
+    check_in()
+    compiler: Any = compiler_named(name)
+    try:
+        (cache := start(name)).is_quiet = True  # The program's messages are the compiler's own.
+        compiler.run(cache, sys.argv[1:])
+    except AotError as error:
+        raise SystemExit(f"{JIT}: error: {error}") from None
+
+
+def use_graph_cache(name: str, module: Any) -> None:
+    """Note what a library's own cache depends on, or put back that of the release."""
+    from aot.cache import graph_caches
+
+    cache, settings = _configured()
+    with tolerating(f"use {name}'s cache"):
+        if settings.record:
+            graph_caches.note_pin(name)
+        elif cache.release and (why := graph_caches.restore(name, module, cache.release)):
+            warn_once(name, f"the release's copy of {name}'s cache is not used: {why}.")
+            cache.tell(
+                lambda longest: {"unused_caches": [{"library": name, "reason": why[:longest]}]}
+            )
+
+
+def _configured() -> tuple[ProcessCache, Settings]:
     global _cache
     try:
         settings = Settings.read()
         _cache = _cache or ProcessCache(settings)
     except UsageError as error:
         _fail(error)
-    _cache.start(compiler_named(name), settings)
+    return _cache, settings
 
 
 def _fail(error: Exception) -> NoReturn:

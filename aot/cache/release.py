@@ -33,6 +33,7 @@ def pin(settings: Settings) -> tuple[str, list[Catalog]]:
     fetcher, ref = _fetcher(settings), settings.release or ""
     try:
         ref = fetcher.resolve(ref)
+        fetcher.times(ref)
         return ref, fetcher.catalogs(ref, platform.machine(), with_packs=True)
     except AotError as error:
         is_refused = fetcher.keys_file and isinstance(error, IntegrityError)
@@ -47,8 +48,8 @@ def _fetcher(settings: Settings) -> Fetcher:
 
 
 class _Opened:
-    def __init__(self, digest: str, catalogs: list[Catalog]) -> None:
-        self.digest = digest
+    def __init__(self, digest: str, catalogs: list[Catalog], seconds: dict[str, float]) -> None:
+        self.digest, self.seconds = digest, seconds
         self.compilers = {name for catalog in catalogs for name in catalog.compilers}
         self.entries = {one.key: one for catalog in catalogs for one in catalog.entries}
         self.by_kernel: dict[str, list[CatalogEntry]] = defaultdict(list)
@@ -83,14 +84,23 @@ class ServedRelease:
             return opened
         if entry := opened.entries.get(self._toolchains.key(pending, portable=True)):
             try:
-                with decoding(f"the code of {entry.kernel}"):
-                    files = artifact.split(entry.cut(self._pack(opened.digest, entry.pack)))
+                return Artifact(self.files(entry), opened.seconds.get(entry.key, 0))
             except AotError as error:
                 return _failure(error)
-            return Artifact(files, 0)
-        if same := [one.inputs for one in opened.by_kernel.get(pending.kernel, ())]:
+        if same := [one.inputs for one in self.named(pending.kernel)]:
             return Miss(explain.difference(self._toolchains.inputs(pending, portable=True), same))
         return Miss("this kernel was never recorded")
+
+    def named(self, kernel: str) -> list[CatalogEntry]:
+        return (
+            opened.by_kernel.get(kernel, [])
+            if isinstance(opened := self._opened(), _Opened)
+            else []
+        )
+
+    def files(self, entry: CatalogEntry) -> artifact.Files:
+        with decoding(f"the code of {entry.kernel}"):
+            return artifact.split(entry.cut(self._pack(self.digest, entry.pack)))
 
     def _open(self) -> _Opened:
         digest = self._fetcher.resolve(self._settings.release or "")
@@ -99,7 +109,7 @@ class ServedRelease:
             from aot.metrics.reporter import observe
 
             observe(url, digest, store_url(self._settings.store), self._settings.ref)
-        return _Opened(digest, catalogs)
+        return _Opened(digest, catalogs, self._fetcher.times(digest))
 
     def _reopen(self) -> None:
         opening = Task(self._open)

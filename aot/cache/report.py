@@ -20,7 +20,14 @@ Report = dict[str, Any]
 def empty() -> Report:
     counts = CompileCounts().shown()
     by_compiler = {name: dict(counts) for name in COMPILERS}
-    return {"format": FORMAT, **counts, "misses": [], "bypassed": [], "by_compiler": by_compiler}
+    return {
+        "format": FORMAT,
+        **counts,
+        "misses": [],
+        "bypassed": [],
+        "unused_caches": [],
+        "by_compiler": by_compiler,
+    }
 
 
 def of_compile(compiler: str, counts: CompileCounts, **notes: list[dict[str, str]]) -> Report:

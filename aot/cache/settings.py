@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from aot.base.digests import is_digest
-from aot.cache.startup import RUN_VARIABLE
+from aot.cache.startup import PREPARED_VARIABLE, RUN_VARIABLE
 from aot.compilers import COMPILERS
 from aot.errors import UsageError
 from aot.store import release_store_url, store_url, tags
@@ -83,10 +83,10 @@ class Settings:
 
 def _check_variables() -> None:
     _parse_switch(os.environ.get("AOT_JIT") or "0", "AOT_JIT")
-    known = [*_VARIABLES.values(), RUN_VARIABLE]
+    known = [*_VARIABLES.values(), RUN_VARIABLE, PREPARED_VARIABLE, "AOT_JIT_NVCC"]
     for name in os.environ:
         if name.upper().startswith("AOT_JIT_") and name not in known:
-            raise UsageError(f"{name} is not a setting. Choose from: {', '.join(known[:-2])}.")
+            raise UsageError(f"{name} is not a setting. Choose from: {', '.join(known[:-4])}.")
 
 
 def _parse_switch(value: object, source: str) -> bool:

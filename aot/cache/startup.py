@@ -9,17 +9,29 @@ from aot.compilers import COMPILERS
 
 # `aot run` reads reports from a pipe. This variable has its path, and what the path must link to.
 RUN_VARIABLE = "AOT_JIT_RUN"
+# This is set once `surroundings` has changed the environment. For a record, it names a folder.
+PREPARED_VARIABLE = "AOT_JIT_PREPARED"
+# The libraries whose own caches travel in a release, with the module that each needs for that.
+GRAPH_CACHES = {"torch": "torch._inductor.runtime.cache_dir_utils", "vllm": "vllm.envs"}
 
 
 def activate() -> None:
     """Use the environment's settings: now, or when a compiler has been imported."""
-    _check_in()
+    check_in()
     if arch := os.environ.get("AOT_JIT_ARCH"):
         from aot.compilers import standin
 
         standin.start(arch)  # A program may use torch's GPU before it imports a compiler.
+    if PREPARED_VARIABLE not in os.environ:
+        from aot.cache import surroundings
+
+        surroundings.prepare_here()
     for name, (module, _) in COMPILERS.items():
-        after_import(module, _starter(name))
+        if module:
+            after_import(module, _starter(name))
+    if os.environ.get("AOT_JIT_RECORD") or os.environ.get("AOT_JIT_RELEASE"):
+        for name, module in GRAPH_CACHES.items():
+            after_import(module, _graph_starter(name))
 
 
 def tell_run(line: str) -> bool:
@@ -37,11 +49,11 @@ def tell_run(line: str) -> bool:
 
 
 @functools.cache
-def _check_in() -> None:
+def check_in() -> None:
     if os.environ.get("AOT_JIT_ON_MISS") == "error" or os.environ.get("AOT_JIT_RECORD"):
         tell_run('{"processes": 1}')
-        # By this open file, which forks inherit, `aot run` knows a process that has the cache.
-        os.open(__file__, os.O_RDONLY)
+        # By this open file, which forks and nvcc inherit, `aot run` knows that the cache is on.
+        os.set_inheritable(os.open(__file__, os.O_RDONLY), "AOT_JIT_NVCC" in os.environ)
 
 
 @functools.cache
@@ -50,5 +62,15 @@ def _starter(name: str) -> Callable[[object], None]:
         from aot.cache import process
 
         process.start(name)
+
+    return start
+
+
+@functools.cache
+def _graph_starter(name: str) -> Callable[[object], None]:
+    def start(module: object) -> None:
+        from aot.cache import process
+
+        process.use_graph_cache(name, module)
 
     return start

@@ -37,7 +37,10 @@ def show(args: Namespace) -> Report:
     lines = [
         f"release {found['release']}",
         f"tags: {', '.join(found['tags']) or 'none'}",
-        *(_PLATFORM.format(**platform) for platform in found["platforms"].values()),
+        *(
+            (_PLATFORM if one["cuda"] else "built for {machine}").format(**one)
+            for one in found["platforms"].values()
+        ),
     ]
     for kernel in found["kernels"]:
         selectors = f", selected by {', '.join(kernel['selectors'])}" if kernel["selectors"] else ""

@@ -3,14 +3,16 @@
 Every Python under `aot run` imports this, so it imports nothing.
 """
 
-# For each compiler, the module whose import starts the cache, and a part of the name of a library
-# that it loads, by which `aot run` notices a process that has the compiler and lacks the cache.
+# For each compiler, the module whose import starts the cache, if it has one, and a part of the name
+# of a file that it loads, by which `aot run` notices a process that lacks the cache.
 COMPILERS = {
     "cute": ("cutlass", "/_cutlass_ir."),
     "triton": ("triton", "/libtriton."),
+    "nvcc": ("", "/nvvm/bin/cicc"),
 }
 
 
+# The disk caches that would answer before a compiler is asked, and so hide a compile.
 OTHER_CACHES_OFF = {
     "CUTE_DSL_DISABLE_FILE_CACHING": "1",
     "QUACK_CACHE_ENABLED": "0",

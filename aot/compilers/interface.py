@@ -2,6 +2,7 @@
 
 import functools
 import importlib
+import re
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from types import FunctionType
@@ -12,9 +13,10 @@ from aot.errors import CompatibilityError
 from aot.formats.artifact import Files
 
 Fields = dict[str, str]
+# A `direct` compile was keyed without its front end, which was provably not needed.
 # An `internal` compile is one that a compiler makes for itself. It is cached, and is not gated.
 # A `tuning` is measured, so machines could differ in it. There the first writer wins.
-Kind = Literal["compile", "internal", "tuning"]
+Kind = Literal["compile", "direct", "internal", "tuning"]
 _RESULT = "result-"
 
 
@@ -61,7 +63,7 @@ class Result:
         return {}
 
     def unit(self) -> Files:
-        return {_RESULT + name: data for name, data in self.files.items()}
+        return as_result(self.files)
 
     def compile(self) -> Files:
         self.files, self.was_made = self._make(), True
@@ -74,9 +76,16 @@ class Result:
         return False
 
 
+def as_result(files: Files) -> Files:
+    return {_RESULT + name: data for name, data in files.items()}
+
+
+def is_result(unit: Iterable[str]) -> bool:
+    return all(name.startswith(_RESULT) for name in unit)
+
+
 def result_of(unit: Files) -> Files:
-    """Return the artifact of a `Result`'s unit, or nothing for any other unit."""
-    return {name[len(_RESULT) :]: data for name, data in unit.items() if name.startswith(_RESULT)}
+    return {name.removeprefix(_RESULT): data for name, data in unit.items()}
 
 
 class Cache(Protocol):
@@ -90,7 +99,10 @@ class Cache(Protocol):
 
 
 class Compiler(Protocol):
-    """A package in `aot.compilers`. Importing it does not import the compiler itself."""
+    """A package in `aot.compilers`. Importing it does not import the compiler itself.
+
+    A compiler that is a program also has `wrap` and `run`, as nvcc does.
+    """
 
     NAME: str
     # Raise this when the same fields would give other files, or the files change their meaning.
@@ -135,6 +147,11 @@ def wrap(owner: object, name: str, hook: Callable[..., Any]) -> None:
     setattr(owner, name, replacement)
 
 
+def without_folders(mlir: bytes) -> bytes:
+    """Move each source file of MLIR's locations to a folder that no machine has."""
+    return re.sub(rb'loc\("[^"]*/(?=[^"/]*":)', b'loc("/source/', mlir)
+
+
 def foreign_patches(modules: Iterable[str], *packages: str) -> Iterator[str]:
     """Yield the functions and methods in `modules` that code outside `packages` has replaced."""
 
@@ -147,7 +164,7 @@ def foreign_patches(modules: Iterable[str], *packages: str) -> Iterator[str]:
         return not is_known or is_foreign(vars(function).get("__wrapped__"))
 
     for module in filter(None, map(sys.modules.get, modules)):
-        classes = [one for one in list(vars(module).values()) if isinstance(one, type)]
+        classes: list[Any] = [one for one in list(vars(module).values()) if isinstance(one, type)]
         for owner in (module, *(one for one in classes if one.__module__ == module.__name__)):
             for name, value in list(vars(owner).items()):
                 if is_foreign(getattr(value, "__func__", value)):

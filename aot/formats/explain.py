@@ -14,10 +14,15 @@ _LABELS = {
     "gpu": "the GPU model",
     "arguments": "the tuner's key",
     "triton": "the toolchain's Triton",
+    "host": "the host compiler",
+    "files": "a file that it reads",
+    "paths": "the path of a source that has `__FILE__` or line information",
+    "probes": "a header that it looks for",
+    "packages": "the set of installed packages",
     "version": "the compiler's version",
 }
 # These follow from the other inputs, so they are named only if nothing else differs.
-_DERIVED = ("ir", "pipeline", "signature", "options", "candidates")
+_DERIVED = ("ir", "pipeline", "signature", "options", "candidates", "command", "files")
 _MOST_NAMED = 4
 
 

@@ -6,6 +6,7 @@ from contextlib import closing
 from dataclasses import dataclass, field, replace
 
 from aot.base.digests import digest
+from aot.compilers import COMPILERS
 from aot.errors import IntegrityError
 from aot.formats import checksummed
 from aot.formats.recipe import Recipe, source_key
@@ -78,7 +79,9 @@ def _rebuild(store: Store, contents: Contents, scratch: Store, report: Audit) ->
     for kind, name in contents.blobs():
         if kind == "sources":
             scratch.put(source_key(name), releases.read_blob(store, report.release, kind, name))
-    recorded_with = {one.compiler for held in contents.catalogs.values() for one in held.entries}
+    recorded_with = {
+        one.compiler for held in contents.catalogs.values() for one in held.entries
+    } & COMPILERS.keys()
     compilers = sorted(recorded_with | ({"cute"} if contents.parts else set()))
     pools = local_build_executors(scratch, usable_cores(), CompileLimits(), compilers)
     with closing(pool := pools[0]):

@@ -80,6 +80,8 @@ def export(store: Store, ref: str, folder: str, signers: KeyFiles = ()) -> dict[
     for entry in store.scan(results_prefix(release)) if store.can_list else ():
         if data := store.get(entry.key):
             target.put(entry.key, data)
+    if times := store.get(releases.times_key(release)):
+        target.put(releases.times_key(release), times)
     target.put(releases.index_key(release), releases.read_index_bytes(store, release))
     if signatures := store.get(releases.signature_key(release)):
         target.put(releases.signature_key(release), signatures)

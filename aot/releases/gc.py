@@ -23,7 +23,7 @@ _CACHE_NAMES = {
 }
 _RECORD_NAME = r"[0-9]{8}T[0-9]{6}Z-[0-9a-f]{12}\.json"
 _RELEASE_NAME = (
-    rf"{_DIGEST}/(index\.json(\.sig)?|refuted|libraries/{_DIGEST}\.so"
+    rf"{_DIGEST}/(index\.json(\.sig)?|refuted|times|libraries/{_DIGEST}\.so"
     f"|(signatures|recipes|sources|recorded)/{_DIGEST}|results/{_DIGEST}/(verify|tune)/[0-9a-f/]+)"
 )
 

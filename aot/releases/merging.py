@@ -163,6 +163,11 @@ class _Merger:
         blobs = {*origins, *self._made}
         store.each(write_blob, [one for one in blobs if one[0] != "signatures" or one[1] in used])
         store.each(copy_results, self._parts.values())
+        seconds: dict[str, float] = {}
+        for one in self._contents:
+            seconds |= releases.read_times(one, store.get(releases.times_key(one)))
+        if seconds:
+            checksummed.write(store, releases.times_key(release), {"seconds": seconds})
 
 
 def _is_edited(was: Part, now: Part) -> bool:

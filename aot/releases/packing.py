@@ -15,6 +15,7 @@ from aot.releases.promote import KeyFiles
 from aot.store import Store, tags
 from aot.store.contents import Contents
 from aot.store.directory import DirectoryStore
+from aot.store.releases import times_key
 
 
 @dataclass(frozen=True)
@@ -31,7 +32,8 @@ class Staged:
 def staged(store: Store, ref: str, folder: str, signers: KeyFiles = ()) -> Iterator[Staged]:
     """Export a release to a temporary folder in `folder`, which is where its archives go.
 
-    Tag histories and verification results are left out, as they change while the release does not.
+    Tag histories, times and verification results are left out, as they change while the release
+    does not.
     """
     if not folder or "://" in os.fspath(folder):
         raise UsageError(
@@ -48,6 +50,7 @@ def staged(store: Store, ref: str, folder: str, signers: KeyFiles = ()) -> Itera
             for name in done["tags"]:
                 _clear_time(copy, name)
             left_out = results_prefix(release), *(f"tags/{name}/history/" for name in done["tags"])
+            left_out += (times_key(release),)
             keys = (entry.key for top in os.listdir(temporary) for entry in copy.scan(f"{top}/"))
             files = {
                 key: Path(temporary, key) for key in sorted(keys) if not key.startswith(left_out)

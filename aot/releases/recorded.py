@@ -54,8 +54,9 @@ def rebuild(
     """Compile the catalog's record with `pools`, which write to `scratch`. Yield each problem."""
     data = releases.read_blob(store, release, "recorded", catalog.record)
     compiles = Record.decode(data, f"the record of release {release[:12]}").compiles
-    from aot.builder.recorded import executor_for
+    from aot.builder.recorded import executor_for, to_compile
 
+    compiles = to_compile(Record(compiles))
     jobs = [executor_for(one, pools).unit_job(one) for one in compiles]
     held = read_code(store, release, catalog)
     for one, job, outcome in zip(compiles, jobs, pools[0].compile(jobs), strict=True):

@@ -3,13 +3,14 @@
 import os
 import warnings
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING, TypeVar
 
-from aot.base.digests import is_digest
+from aot.base.digests import digest, is_digest
 from aot.base.locks import lock
 from aot.base.logs import INFO, log
-from aot.errors import NotFoundError, UnreachableError
+from aot.errors import NotFoundError, StoreError, UnreachableError
 from aot.formats.index import Index, decode_indexes
 from aot.model.kernel import Kernel, Library
 from aot.store import WHEEL_FILE, Store, open_store, releases, tags
@@ -172,6 +173,15 @@ class Fetcher:
             with ThreadPoolExecutor(PARALLEL) as pool:
                 list(pool.map(lambda pack: len(self.recorded(release, pack)), packs))
         return found
+
+    def times(self, release: str) -> dict[str, float]:
+        """Return the seconds that each recorded compile took, where they are known."""
+        name = f"{digest(releases.times_key(release).encode())}.json"
+        if (data := self.cache.read_unverified(name)) is None:
+            with suppress(StoreError):
+                data = self._ask("its times", lambda store: store.get(releases.times_key(release)))
+                self.cache.write(name, data or b"")
+        return releases.read_times(release, data)
 
     def library(self, release: str, library: Library) -> tuple[bytes, str | None, float | None]:
         """Return the library's verified bytes, its path and the seconds that its download took.

@@ -1,6 +1,10 @@
 """Read a release's files from a store, and verify each against its digest."""
 
-from aot.errors import IntegrityError, NotFoundError
+from contextlib import suppress
+
+from aot.base.codec import decoding, from_json
+from aot.errors import AotError, IntegrityError, NotFoundError
+from aot.formats import checksummed
 from aot.formats.index import Index, decode_indexes, find_index, verify
 from aot.store.base import Store
 
@@ -17,6 +21,19 @@ def blob_key(release: str, kind: str, digest: str) -> str:
 def signature_key(release: str) -> str:
     """This file holds the signatures of the index. `ssh-keygen -Y sign` gives it the same name."""
     return f"{index_key(release)}.sig"
+
+
+def times_key(release: str) -> str:
+    """This file has the seconds of each recorded compile. They vary, so no digest covers it."""
+    return f"releases/{release}/times"
+
+
+def read_times(release: str, data: bytes | None) -> dict[str, float]:
+    """Return the seconds by release key. They only inform, so a damaged file has none."""
+    with suppress(AotError), decoding("the times"):
+        header = checksummed.decode(times_key(release), data or b"").header
+        return from_json(dict[str, float], header["seconds"])
+    return {}
 
 
 def read_index_bytes(store: Store, release: str) -> bytes:

@@ -59,7 +59,7 @@ def test_a_refusal_that_the_program_catches_still_fails(site):
 
 
 def test_a_compile_that_cannot_be_cached_is_refused(site):
-    program = "from lib.fill import Fill\nlaunch(Fill(1), options='--keep-ptx')"
+    program = "from lib.fill import Fill\nlaunch(Fill(1), options='--keep-sass')"
     done = site.run(program, options=GATES["error"], succeeds=False)
     assert "MissError: lib.fill.Fill cannot be cached" in done.errors
 

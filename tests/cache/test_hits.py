@@ -159,7 +159,6 @@ def test_what_needs_the_compiler_to_run_is_counted_apart(site):
     program = """
         from lib.kernels import on_gpu
         fake = cute.runtime.make_fake_compact_tensor(cutlass.Float32, (4,))
-        print(".entry" in cute.compile(on_gpu, y=fake, options="--keep-ptx --dump-dir .").__ptx__)
         print(type(cute.compile.to_precompiled_mlir(on_gpu, y=fake)).__name__)
 
         # What HardwareInfo does, but for asking the driver.
@@ -169,10 +168,27 @@ def test_what_needs_the_compiler_to_run_is_counted_apart(site):
             print(cute.compile(probe, options=f"--dump-dir={folder} --keep-cubin").__cubin__[:4])
     """
     first, second = (site.run(program) for _ in range(2))
-    assert first.printed == second.printed == "True\nPreCompiledMlirArtifact\nb'\\x7fELF'"
+    assert first.printed == second.printed == "PreCompiledMlirArtifact\nb'\\x7fELF'"
     assert [run.report["probe_compiles"] for run in (first, second)] == [1, 0]
-    assert (second.counts, second.report["bypasses"]) == ((0, 0), 2)
-    assert second.reasons("bypassed")[0] == "the option KeepPTX needs the compiler to run"
+    assert (second.counts, second.report["bypasses"]) == ((0, 0), 1)
+
+
+def test_a_hit_has_the_ptx_and_the_cubin_that_the_program_asked_for(site):
+    site.install("kernels", KERNELS)
+    program = """
+        import hashlib, tempfile
+        from lib.kernels import on_gpu
+        fake = cute.runtime.make_fake_compact_tensor(cutlass.Float32, (4,))
+        with tempfile.TemporaryDirectory() as folder:
+            options = f"--keep-ptx --keep-cubin --generate-line-info --dump-dir {folder}"
+            made = cute.compile(on_gpu, y=fake, options=options)
+            print(".loc" in made.__ptx__, hashlib.sha256(made.__cubin__).hexdigest())
+            print(sorted(name.rpartition(".")[2] for name in os.listdir(folder)))
+    """
+    first, second = (site.run(f"\n        import os{program}") for _ in range(2))
+    assert first.printed == second.printed
+    assert first.printed.startswith("True") and first.printed.endswith("['cubin', 'ptx']")
+    assert (first.counts, second.counts) == ((0, 1), (1, 0))
 
 
 def test_a_patch_to_the_compiler_itself_turns_the_cache_off(site):

@@ -95,7 +95,7 @@ def blackwell(tmp_path_factory):
     (folder / "library.py").write_text(LIBRARY)
     program = """if True:
         from library import *
-        sized(), plain(), plain(), fill(1, "--keep-ptx"), guessing()
+        sized(), plain(), plain(), fill(1, "--keep-sass"), guessing()
         sized(4)
     """
     return dry_run(folder, "sm_100a", "-c", program)

@@ -14,7 +14,7 @@ CASES = {
     "global_dtype": ("D = (tl.float16, tl.bfloat16)[V - 1]", "tl.load(y).to(D).to(tl.float32)"),
     "alias_of_a_builtin": ("F = (tl.exp, tl.log)[V - 1]", "F(tl.load(y))"),
     "alias_of_libdevice": (
-        "from triton.language.extra import libdevice\nF = (libdevice.fast_expf, libdevice.exp)[V - 1]",
+        "from triton.language.extra import libdevice as d\nF = (d.fast_expf, d.exp)[V - 1]",
         "F(tl.load(y))",
     ),
     "named_tuple": ("import collections\nT = collections.namedtuple('T', 'n')(V)", "T.n"),

@@ -139,7 +139,7 @@ def test_a_worker_that_has_only_triton_builds_the_same_release(built, tmp_path, 
         result = fleet.json("build", built.record, AOT_BROKER=fleet.redis.url)
     finally:
         fleet.close()
-    assert (result["release"], result["compiled"]) == (built.result["release"], 6)
+    assert (result["release"], result["compiled"]) == (built.result["release"], 4)
 
 
 def test_late_compiles_and_tunings_are_reported_and_built(built, url, tmp_path):
@@ -188,7 +188,7 @@ def test_of_two_machines_that_tune_at_once_the_first_to_write_wins(site, kind, r
         measure = benchmark
         def benchmark(call, **options):
             if not measured:
-                env = os.environ | dict(FASTEST="1", AOT_CACHE_DIR=os.environ["AOT_CACHE_DIR"] + "2")
+                env = os.environ | dict(FASTEST="1", AOT_CACHE_DIR="other-disk")
                 del env["LATER"]
                 subprocess.run([sys.executable, __file__], env=env, check=True)
             return measure(call, **options)

@@ -11,7 +11,7 @@ from aot.compilers.interface import foreign_patches
 
 # Options whose purpose is what the compiler writes on its way.
 _COMPILER_OUTPUT = (
-    *("KeepCUBIN", "KeepPTX", "KeepSASS", "FlattenLocsOutputJsonPath", "HostTarget"),
+    *("KeepSASS", "FlattenLocsOutputJsonPath", "HostTarget"),
     *("RemarkFilter", "RemarkOutput", "WarningsFilter", "CollectCompilerDiagnostics"),
 )
 # These make the code after the trace, where the IR does not show a patch.
@@ -74,7 +74,7 @@ class Invocation:
     def why_uncacheable(self) -> str | None:
         options, envar = self.option_values(), self.dsl.envar
         for name in _COMPILER_OUTPUT:
-            if options.get(name) and not (self.is_probe and name == "KeepCUBIN"):
+            if options.get(name):
                 return f"the option {name} needs the compiler to run"
         if envar.warnings_as_errors:
             return "warnings are errors, which needs the compiler to run"

@@ -23,15 +23,15 @@ EXTRA_ARGUMENTS = "lir.kernel_extra_args"
 def build(unit: Files) -> Files:
     """Compile a unit. This spoils the process's DSL."""
     given = json.loads(unit["compile.json"])
-    pipeline = re.sub(r"dump-cubin-path(?!=)", "dump-cubin-path='dumped'", units.write_linked(unit))
+    pipeline = re.sub(r"dump-(cubin|ptx)-path(?!=)", r"\g<0>='dumped'", units.write_linked(unit))
     with internals.new_context(), ir.Location.unknown():
         module = _parse(unit["ir"])
         _run_passes(module, given["symbol"], given["signature"], pipeline)
-        cubin = b"".join(path.read_bytes() for path in Path().glob("dumped*.cubin"))
-        return export_module(module, given["symbol"], given["signature"] is not None, cubin)
+        kept = {path.suffix[1:]: path.read_bytes() for path in Path().glob("dumped*")}
+        return export_module(module, given["symbol"], given["signature"] is not None, kept)
 
 
-def export_module(module: Any, symbol: str, uses_ffi: bool, cubin: bytes) -> Files:
+def export_module(module: Any, symbol: str, uses_ffi: bool, kept: Files) -> Files:
     """Return what is stored of a module that has been through the passes."""
     buffer, attributes = io.BytesIO(), module.operation.attributes
     module.operation.write_bytecode(buffer)
@@ -42,7 +42,8 @@ def export_module(module: Any, symbol: str, uses_ffi: bool, cubin: bytes) -> Fil
         "extra_arguments": extra.encode(),
         "object": _make_object(ir.Module.parse(buffer.getvalue()), symbol, uses_ffi),
         "module": buffer.getvalue(),
-        "cubin": cubin,
+        "cubin": b"",
+        **kept,
     }
 
 

@@ -1,5 +1,6 @@
 """A traced module on its way through the DSL's compiler, which stored code can take over."""
 
+import copy
 import ctypes
 import os
 import re
@@ -13,7 +14,7 @@ from aot.compilers.cute import internals, unit
 from aot.compilers.cute.call import Invocation, back_end_patch
 from aot.compilers.cute.internals import ir
 from aot.compilers.cute.lowering import EXTRA_ARGUMENTS, export_module
-from aot.compilers.interface import Kind
+from aot.compilers.interface import Kind, without_folders
 from aot.formats.artifact import Files
 from aot.model.arch import HOST
 
@@ -37,19 +38,19 @@ class PendingModule:
         if patched := back_end_patch():
             raise ValueError(f"{patched} is patched, which could change the code unseen")
         self._run_passes, call = run_passes, self._call
-        self._ir = self.module.operation.get_asm(
+        text = self.module.operation.get_asm(
             binary=True,
             print_generic_op_form=True,
             assume_verified=True,
             enable_debug_info=bool(call.options.generate_line_info),
         )
+        self._ir = without_folders(text) if call.options.generate_line_info else text
         # The content of the files that the pipeline names is compiled in.
         words = re.split(r"""[\s=,{}()'"]+""", pipeline)
         named = [word for word in words if "." in word or "/" in word]
         paths = dict.fromkeys([*call.option_values()["LinkLibraries"].split(","), *named])
         self._linked = {path: Path(path).read_bytes() for path in paths if os.path.isfile(path)}
-        if call.is_probe:
-            pipeline = re.sub(r"dump-cubin-path='[^']*'", "dump-cubin-path", pipeline)
+        pipeline = re.sub(r"(dump-(?:cubin|ptx)-path)='[^']*'", r"\1", pipeline)
         for place, path in enumerate(self._linked):
             pipeline = pipeline.replace(path, f"<file {place}>")
         self._pipeline, self._signature = pipeline, self._ffi_signature()
@@ -61,6 +62,9 @@ class PendingModule:
             **({"signature": unit.key_field(self._signature)} if self._signature else {}),
             **{f"linked.{n}": f"#{digest(one)}" for n, one in enumerate(self._linked.values(), 1)},
         }
+        if self._ir != text:  # Version 0.4 keyed line information with its paths.
+            self.earlier = copy.copy(self)
+            self.earlier.fields = {**self.fields, "ir": f"#{digest(call.key_text(text))}"}
 
     def _ffi_signature(self) -> tuple[Any, ...] | None:
         # This hook adds the TVM-FFI entry, with its checks, after the passes.
@@ -86,21 +90,30 @@ class PendingModule:
         self._has_compiled = True
         # This process then runs the same object as any other.
         with tolerating("export a compile"):
-            dumped = self._call.options.full_cubin_path
-            cubin = Path(dumped).read_bytes() if dumped else b""
-            self._files = export_module(self.module, self._call.symbol, self._uses_ffi, cubin)
+            kept = {name: path.read_bytes() for name, path in self._kept() if path.exists()}
+            self._files = export_module(self.module, self._call.symbol, self._uses_ffi, kept)
         return self._files
 
     def load(self, files: Files) -> None:
-        if dumped := self._call.options.full_cubin_path:
-            Path(dumped).write_bytes(files["cubin"])
+        for name, path in self._kept():
+            if files.get(name):
+                path.parent.mkdir(parents=True, exist_ok=True)
+                path.write_bytes(files[name])
         # The next process would look for this call's symbol in what the DSL's file cache keeps.
         if files["symbol"].decode() != self._call.symbol:
             self._dsl.envar.disable_file_caching = True  # until the call ends
         self._files = files
 
+    def _kept(self) -> list[tuple[str, Path]]:
+        """The files that the program asked the compiler to keep."""
+        options = self._call.options
+        paths = {"cubin": options.full_cubin_path, "ptx": options.full_ptx_path}
+        return [(name, Path(path)) for name, path in paths.items() if path]
+
     def contradicts(self, stored: Files, fresh: Files) -> bool:
-        return stored["symbol"] == fresh["symbol"] and stored["object"] != fresh["object"]
+        # Line information has the paths of the machine that compiled it.
+        is_alike = stored["symbol"] == fresh["symbol"] and not self._call.options.generate_line_info
+        return is_alike and stored["object"] != fresh["object"]
 
     def make_engine(self, libraries: list[str], jit: Callable[[Any], Any]) -> Any:
         if not self._files:

@@ -15,7 +15,7 @@ import os
 import platform
 from pathlib import Path
 
-from aot.compilers.interface import Cache, Fields, result_of
+from aot.compilers.interface import Cache, Fields
 from aot.errors import CompatibilityError
 from aot.formats.artifact import Files
 from aot.inputs import packages
@@ -76,4 +76,6 @@ def preload() -> None:
 
 
 def build(unit: Files) -> Files:
-    return result_of(unit) or importlib.import_module("aot.compilers.triton.lowering").build(unit)
+    from aot.compilers.triton import lowering
+
+    return lowering.build(unit)

@@ -1,7 +1,6 @@
 """Replace Triton's `compile`, its tuners' measurements and its calls of gcc with hooks."""
 
 import functools
-import os
 import platform
 import sysconfig
 import types
@@ -97,5 +96,5 @@ def _build_module(
     }
     if not cache.serve(module):
         module.compile()
-    Path(path := os.path.join(folder, name + suffix)).write_bytes(module.files["module"])
-    return path
+    (path := Path(folder, name + suffix)).write_bytes(module.files["module"])
+    return str(path)

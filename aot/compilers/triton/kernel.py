@@ -1,7 +1,6 @@
 """One kernel's compile, from the end of Triton's front end."""
 
 import json
-import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -11,13 +10,11 @@ from triton.compiler.compiler import CompiledKernel, filter_traceback, get_cache
 
 from aot.base.digests import canonical, digest
 from aot.compilers.describe import Explanation
-from aot.compilers.interface import Kind, foreign_patches
+from aot.compilers.interface import Kind, foreign_patches, without_folders
 from aot.compilers.triton import lowering
 from aot.formats.artifact import Files
 from aot.inputs.fingerprint import file_digest
 
-# No file has this path, so ptxas cannot put the time of one into a cubin.
-_FOLDERS, _NO_FOLDER = re.compile(rb'loc\("[^"]*/(?=[^"/]*":)'), b'loc("/source/'
 _DEBUGGING = "override", "dump_ir", "always_compile", "use_ir_loc"
 
 
@@ -64,7 +61,8 @@ class PendingKernel:
         except Exception as error:
             filter_traceback(error)
             raise
-        self._ir = _FOLDERS.sub(_NO_FOLDER, str(module).encode())
+        # This also keeps ptxas from putting the time of a source file into the cubin.
+        self._ir = without_folders(str(module).encode())
         self._libraries = dict(sorted(options.extern_libs))
         self._given = {
             "target": [target.backend, target.arch, target.warp_size],

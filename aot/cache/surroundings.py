@@ -1,0 +1,91 @@
+"""Change a program's environment: lead it to nvcc's wrapper, and to empty caches for a record."""
+
+import atexit
+import os
+import shutil
+import tempfile
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any
+
+from aot.base.logs import warn_once
+from aot.cache.settings import Settings
+from aot.cache.startup import PREPARED_VARIABLE
+from aot.compilers import COMPILERS, OTHER_CACHES_OFF
+from aot.compilers.interface import compiler_named
+from aot.errors import UsageError
+from aot.store import cache_home
+
+if TYPE_CHECKING:
+    from aot.formats.record import RecordedCompile
+
+# A library's own cache answers before a compiler is asked, and so would hide a compile.
+_CACHES_OFF = OTHER_CACHES_OFF | {
+    "FLASHINFER_CUTE_DSL_DISABLE_CACHE": "1",
+    "B12X_COMPILE_DISK_CACHE": "0",
+    "SGLANG_CUTE_AOT_CACHE_DIR": "",
+    "CUDNN_FRONTEND_DISABLE_COMPILED_CACHE": "1",
+    "MM_SPARSE_ATTN_AOT_DISABLE": "1",
+}
+# These cannot be turned off, so each gets an empty folder.
+_CACHE_FOLDERS = (
+    *("TORCHINDUCTOR_CACHE_DIR", "VLLM_CACHE_ROOT", "FLASHINFER_WORKSPACE_BASE"),
+    *("FLASHINFER_CACHE_DIR", "DG_JIT_CACHE_DIR", "SGLANG_DG_CACHE_DIR", "SGLANG_CACHE_DIR"),
+    *("TILELANG_CACHE_DIR", "TORCH_EXTENSIONS_DIR", "TVM_FFI_CACHE_DIR"),
+    "MINIMAX_KERNELS_CUTE_AOT_CACHE",
+)
+
+
+def prepare(settings: Settings) -> dict[str, str]:
+    """Return the variables to set. Give them to `finish` when the program has ended."""
+    found, home = {PREPARED_VARIABLE: ""}, settings.cache_dir or cache_home()
+    for name in (one for one in settings.compilers if not COMPILERS[one][0]):
+        program: Any = compiler_named(name)
+        try:
+            found |= program.wrap(os.path.join(home or tempfile.mkdtemp(), "toolkits"))
+        except OSError as error:
+            message = f"cannot wrap {name}: {error}. Set AOT_CACHE_DIR, or use --compilers."
+            if settings.record or settings.on_miss == "error":
+                raise UsageError(message) from None
+            warn_once(name, message)
+    if settings.record:
+        # Its name is hidden, as those of the libraries' usual folders are.
+        folder = found[PREPARED_VARIABLE] = tempfile.mkdtemp(prefix=".aot-record-")
+        base = os.environ.get("FLASHINFER_WORKSPACE_BASE") or os.path.expanduser("~")
+        downloads = os.environ.get("FLASHINFER_CACHE_DIR") or f"{base}/.cache/flashinfer"
+        found["FLASHINFER_CUBIN_DIR"] = os.environ.get(
+            "FLASHINFER_CUBIN_DIR", f"{downloads}/cubins"
+        )
+        found |= _CACHES_OFF | {name: f"{folder}/{name}" for name in _CACHE_FOLDERS}
+    return found
+
+
+def finish(prepared: Mapping[str, str]) -> list["RecordedCompile"]:
+    """Remove a record's folders, and return the graph caches that were in them."""
+    if not (folder := prepared[PREPARED_VARIABLE]):
+        return []
+    from aot.cache import graph_caches
+
+    try:
+        return list(graph_caches.collect(folder))
+    finally:
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+def prepare_here() -> None:
+    """Do both for this process and its children, where no `aot run` does."""
+    with suppress(UsageError):  # A compiler's import reports a wrong setting.
+        settings, process = Settings.read(), os.getpid()
+        known = os.environ.get(PREPARED_VARIABLE)
+        if known or (known is not None and not settings.record):
+            return
+        os.environ.update(prepared := prepare(settings))
+
+        def leave() -> None:
+            if settings.record and os.getpid() == process:
+                from aot.formats.record import Record
+                from aot.store import record_files
+
+                record_files.add(settings.record, Record(finish(prepared)))
+
+        atexit.register(leave)

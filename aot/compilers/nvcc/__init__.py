@@ -1,0 +1,95 @@
+"""nvcc, as a `Compiler`. It is a program, so a wrapper stands in its place.
+
+A compile's unit is its command and the files that it read. Its artifact is the output and nvcc's
+messages. A second kind of entry lists those files, so that a hit need not run the preprocessor.
+"""
+
+import importlib
+import os
+import platform
+import re
+import subprocess
+from collections.abc import Sequence
+
+from aot.compilers.interface import Cache, Fields
+from aot.compilers.nvcc import toolkit
+from aot.errors import CompatibilityError
+from aot.formats.artifact import Files
+from aot.inputs.fingerprint import fingerprint as digest_files
+
+NAME = "nvcc"
+KEY_VERSION = 1
+OLDEST, NEWEST = 12, 13
+
+
+def is_installed() -> bool:
+    return toolkit.find() is not None
+
+
+def fingerprint(portable: bool) -> Fields:
+    if not (nvcc := toolkit.find()):
+        raise CompatibilityError("nvcc is not installed here. Put it on PATH, or set CUDA_HOME.")
+    said = subprocess.run([nvcc, "--version"], capture_output=True, text=True).stdout
+    version = re.search(r"\bV((\d+)[.0-9]+)", said)
+    if not version or not OLDEST <= int(version[2]) <= NEWEST:
+        raise CompatibilityError(
+            f"nvcc {version[1] if version else 'at ' + nvcc} is not supported. cute-aot works with "
+            f"CUDA {OLDEST} to {NEWEST}. Upgrade cute-aot, or leave nvcc out with --compilers."
+        )
+    tools = f"#{digest_files(toolkit.tools(nvcc))}"
+    return {"nvcc": tools, "version": version[1], "platform": platform.machine()}
+
+
+def intercept(cache: Cache) -> None:
+    """A wrapper's process hands its one compile to the cache itself."""
+
+
+def wrap(folder: str) -> dict[str, str]:
+    """Make wrappers under `folder`, and return the variables that lead programs to them."""
+    from aot.compilers.nvcc import wrapper
+
+    return wrapper.environment(os.environ, folder)
+
+
+def run(cache: Cache, arguments: Sequence[str]) -> None:
+    """Do what nvcc would. The first argument is the wrapper's mirror, and its toolkit."""
+    from aot.compilers.nvcc import command, pending
+
+    nvcc, (mirror, _, top) = toolkit.find() or "nvcc", arguments[0].partition(":")
+    words = [word.replace(mirror, top) for word in arguments[1:]]
+    if command.compiles(words):
+        try:
+            if not toolkit.is_whole(nvcc):
+                raise command.NotUnderstood("this nvcc is a script, which could run anything")
+            parsed = command.parse(words, os.environ)
+            if not cache.serve(found := pending.PendingCommand(cache, nvcc, words, parsed)):
+                found.compile()  # A dry run needs the output too, because it will be linked.
+            return
+        except command.NotUnderstood as error:
+            sources = (os.path.basename(word) for word in words if word.endswith(".cu"))
+            cache.bypass(NAME, next(sources, NAME), str(error))
+        except subprocess.CalledProcessError:
+            # nvcc will say what is wrong. If nothing is, then this compile was not looked up.
+            if not (status := _call(nvcc, words)):
+                cache.bypass(NAME, NAME, "its headers could not be listed")
+            raise SystemExit(status) from None
+    raise SystemExit(_call(nvcc, words))
+
+
+def _call(nvcc: str, words: Sequence[str]) -> int:
+    status = subprocess.run([nvcc, *words], close_fds=False).returncode
+    return status if status >= 0 else 128 - status
+
+
+def build_variables() -> dict[str, str]:
+    return toolkit.variables()
+
+
+def preload() -> None:
+    importlib.import_module("aot.compilers.nvcc.staging")
+
+
+def build(unit: Files) -> Files:
+    from aot.compilers.nvcc import staging
+
+    return staging.build(unit)

@@ -1,0 +1,154 @@
+"""A real nvcc under `aot run`, and on a worker."""
+
+import json
+import os
+import shutil
+import sys
+
+import pytest
+from cache.machines import Outcome
+from fleets import Fleet
+from projects import run
+
+from aot.store import record_files
+
+SOURCE = """\
+#include <value.h>
+#if __has_include(<more.h>)
+#define MORE 10
+#else
+#define MORE 0
+#endif
+extern "C" __global__ void fill(int* y) { int unused; *y = VALUE + MORE + STEP; }
+"""
+PTX = "nvcc --ptx -I$PWD/first -I$PWD/second -DSTEP=0 -arch=sm_90a $PWD/src/k.cu -o k.ptx"
+OBJECT = "nvcc -c -I$PWD/second -DSTEP=0 -MD -MP -MF k.d -arch=sm_90a $PWD/src/k.cu -o k.o"
+
+
+class Folder:
+    def __init__(self, root, toolkit, store=None):
+        self.root, self.toolkit, self.store = root, toolkit, store or root.parent / "store"
+        self.write("src/k.cu", SOURCE)
+        self.write("second/value.h", "#define VALUE 1")
+        (root / "first").mkdir(exist_ok=True)
+
+    def write(self, name, text):
+        (self.root / name).parent.mkdir(parents=True, exist_ok=True)
+        (self.root / name).write_text(text)
+
+    def env(self):
+        path = f"{self.toolkit}/bin:{os.environ['PATH']}"
+        return {"PATH": path, "CUDA_HOME": self.toolkit, "AOT_CACHE_DIR": self.root / "disk"}
+
+    def run(self, script, *options, status=0, **env):
+        report = self.root / "report.json"
+        command = [sys.executable, "-m", "aot", "run", "--store", self.store, "--report", report]
+        done = run([*command, *options, "--", "sh", "-c", script], self.root, **self.env() | env)
+        assert done.returncode == status, done.stderr
+        return Outcome(done.stdout.strip(), done.stderr, json.loads(report.read_text()))
+
+    def value(self, script=PTX, *options, **env):
+        """The kernel's constant, the hits that needed no preprocessor, the others, and misses."""
+        done = self.run(
+            f"{script} 2> /dev/null && grep -oP 'mov.*, \\K[0-9]+' k.ptx", *options, **env
+        )
+        counts = (done.report[name] for name in ("direct_hits", "traced_hits", "compiles"))
+        return int(done.printed), *counts
+
+
+@pytest.fixture
+def folder(tmp_path, toolkit):
+    return Folder(tmp_path / "a", toolkit)
+
+
+def test_every_change_to_what_it_reads_or_finds_gives_the_right_code(folder):
+    assert folder.value() == (1, 0, 0, 1)
+    assert folder.value(PTX.replace("nvcc", "$CUDA_HOME/bin/nvcc", 1)) == (1, 1, 0, 0)
+    folder.write("second/unrelated.h", "")
+    assert folder.value() == (1, 0, 1, 0)
+    assert folder.value() == (1, 1, 0, 0)
+    folder.write("second/value.h", "#define VALUE 2")
+    assert folder.value() == (2, 0, 0, 1)
+    folder.write("first/value.h", "#define VALUE 3")
+    assert folder.value() == (3, 0, 0, 1)
+    folder.write("second/more.h", "")
+    assert folder.value() == (13, 0, 0, 1)
+    assert folder.value(NVCC_APPEND_FLAGS="-DSTEP=100") == (113, 0, 0, 1)
+
+
+def test_a_hit_elsewhere_has_nvccs_own_output_dependencies_and_messages(folder, tmp_path):
+    folder.run(OBJECT)
+    other = Folder(tmp_path / "b", folder.toolkit)
+    plain = run(["sh", "-c", OBJECT], other.root, **other.env())
+    dependencies = (other.root / "k.d").read_text()
+    for name in ("k.o", "k.d"):
+        (other.root / name).unlink()
+    hit = other.run(OBJECT, "--on-miss", "error")
+    assert hit.counts == (1, 0) and hit.report["by_compiler"]["nvcc"]["seconds_saved"] > 0
+    assert "unused" in plain.stderr and hit.errors.startswith(
+        plain.stderr + "aot.jit: nvcc: hits 1"
+    )
+    assert (other.root / "k.d").read_text() == dependencies
+    assert (other.root / "k.o").read_bytes() == (folder.root / "k.o").read_bytes()
+    assert folder.run(OBJECT, "--verify", 1).report["mismatches"] == 0
+    assert other.run(OBJECT.replace("STEP=0", "STEP=1")).reasons() == ["macro STEP is 1, and was 0"]
+
+
+def test_a_source_that_names_its_own_path_gets_it(folder, tmp_path):
+    script = "nvcc -c $PWD/src/k.cu && strings k.o | grep /src/k.cu"
+    for one in (folder, Folder(tmp_path / "b", folder.toolkit)):
+        one.write("src/k.cu", "const char* where() { return __FILE__; }")
+        assert one.run(script).printed == f"{one.root}/src/k.cu"
+
+
+def test_failures_and_other_commands_are_nvccs_own(folder):
+    folder.write("src/bad.cu", "syntax error")
+    folder.write("src/lost.cu", "#include <absent.h>")
+    folder.write("src/time.cu", "const char* when = __TIME__;")
+    script = "nvcc --ptx src/bad.cu; echo $?; nvcc --ptx src/lost.cu; echo $?; nvcc --version"
+    plain, done = run(["sh", "-c", script], folder.root, **folder.env()), folder.run(script)
+    assert (done.printed, done.counts) == (plain.stdout.strip(), (0, 0))
+    assert done.errors.startswith(plain.stderr)
+    done = folder.run("nvcc --ptx src/time.cu")
+    assert done.reasons("bypassed") == ["time.cu uses the time, or embeds a file"]
+    refused = folder.run("nvcc -dc src/time.cu", "--on-miss", "error", status=1)
+    assert "the option -dc is not understood" in refused.errors
+
+
+def test_an_nvcc_that_is_run_past_the_wrapper_fails_the_gate(folder):
+    folder.write("src/slow.cu", "#include <map>\n#include <regex>\n__global__ void k() {}")
+    script = f"{sys.executable} -c pass; {folder.toolkit}/bin/nvcc --ptx src/slow.cu"
+    assert (
+        "cicc ran a compiler without" in folder.run(script, "--on-miss", "error", status=1).errors
+    )
+
+
+def test_a_record_is_built_without_its_sources_and_serves_elsewhere(folder, tmp_path):
+    record, store = tmp_path / "a.record", tmp_path / "releases"
+    folder.write("second/more.h", "")
+    assert folder.value(PTX, "--record", record) == (11, 0, 0, 1)
+    folder.run(OBJECT.replace("$PWD/", ""), "--record", record)
+    units = [one.unit for one in record_files.read(record).compiles if one.kernel == "k.cu"]
+    assert [len(unit) for unit in units] == [4, 4]  # None of the toolkit's headers is there.
+    env = folder.env()
+    shutil.rmtree(folder.root)
+
+    def aot(*words):
+        done = run([sys.executable, "-m", "aot", *words, "--store", store, "--json"], **env)
+        assert done.returncode == 0, done.stdout + done.stderr
+        return json.loads(done.stdout)
+
+    release = aot("build", record)["release"]
+    other = Folder(tmp_path / "b", folder.toolkit, store)
+    other.write("second/more.h", "")
+    assert other.value(PTX, "--release", "latest", "--on-miss", "error") == (11, 1, 0, 0)
+    served = other.run(OBJECT.replace("$PWD/", ""), "--release", "latest", "--on-miss", "error")
+    assert "src/k.cu(7): warning" in served.errors and served.report["seconds_saved"] > 0
+
+    fleet = Fleet(tmp_path / "fleet", None)
+    try:
+        fleet.start(1, "--compilers", "nvcc", PATH=env["PATH"], CUDA_HOME=env["CUDA_HOME"])
+        built = fleet.json("build", record, AOT_BROKER=fleet.redis.url)
+    finally:
+        fleet.close()
+    assert (built["release"], built["compiled"]) == (release, 2)
