@@ -15,9 +15,9 @@ from aot.errors import AotError, CompatibilityError
 from aot.formats.index import LEAST_TVM_FFI
 from aot.loader import compatibility, cuda
 from aot.model.arch import chip_name
-from aot.store import open_store, release_store_url, releases, store_url, tags, wheels
+from aot.store import open_store, releases, store_url, tags, wheels
 from aot.store.disk_cache import DiskCache
-from aot.store.fetch import Fetcher
+from aot.store.fetch import Fetcher, release_store_url
 
 Status = Literal["ok", "absent", "failed"]
 

@@ -19,8 +19,8 @@ from typing import Any, NamedTuple
 
 from aot.base.atomic import write_file
 from aot.base.digests import canonical, digest, digest_json
+from aot.cache import PREPARED_VARIABLE
 from aot.cache.release import ServedRelease
-from aot.cache.startup import PREPARED_VARIABLE
 from aot.compilers.interface import as_result
 from aot.formats import explain
 from aot.formats.record import RecordedCompile, pack_unit

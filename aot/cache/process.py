@@ -8,10 +8,9 @@ from typing import Any, NoReturn
 
 from aot.base import background
 from aot.base.logs import INFO, JIT, WARNING, log, tolerating, warn_once
-from aot.cache import report
+from aot.cache import check_in, report, tell_run
 from aot.cache.lookup import Lookup, Outcome
 from aot.cache.settings import Settings
-from aot.cache.startup import check_in, tell_run
 from aot.cache.toolchains import Miss
 from aot.compilers.interface import Compiler, Pending, Result, compiler_named
 from aot.errors import AotError, MissError, StoreError, UsageError

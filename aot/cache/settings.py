@@ -5,10 +5,11 @@ from dataclasses import dataclass
 from typing import Any
 
 from aot.base.digests import is_digest
-from aot.cache.startup import PREPARED_VARIABLE, RUN_VARIABLE
+from aot.cache import PREPARED_VARIABLE, RUN_VARIABLE
 from aot.compilers import COMPILERS
 from aot.errors import UsageError
-from aot.store import release_store_url, store_url, tags
+from aot.store import store_url, tags
+from aot.store.fetch import release_store_url
 
 ON_MISS = ("compile", "warn", "error")
 

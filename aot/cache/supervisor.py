@@ -11,7 +11,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from aot.cache import report, startup
+from aot.cache import RUN_VARIABLE, report
 from aot.compilers import COMPILERS
 from aot.errors import UsageError
 
@@ -45,7 +45,7 @@ def supervise(
 
     (collector := threading.Thread(target=collect, daemon=True)).start()
     try:
-        env = {**env, startup.RUN_VARIABLE: f"{path} {os.readlink(path)}"}
+        env = {**env, RUN_VARIABLE: f"{path} {os.readlink(path)}"}
         try:
             child = subprocess.Popen(command, env=env, close_fds=False, preexec_fn=prepare_child)
         except OSError as error:
@@ -113,7 +113,7 @@ class _Watch:
         return any(name in loaded for name in self._libraries)
 
     def _has_cache(self, folder: Path) -> bool:
-        mark = "/".join(Path(startup.__file__).parts[-3:])
+        mark = "aot/cache/__init__.py"  # which `check_in` keeps open
         return any(os.path.realpath(link).endswith(mark) for link in (folder / "fd").iterdir())
 
     def _descendants(self) -> Iterator[int]:

@@ -9,8 +9,8 @@ from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 from aot.base.logs import warn_once
+from aot.cache import PREPARED_VARIABLE
 from aot.cache.settings import Settings
-from aot.cache.startup import PREPARED_VARIABLE
 from aot.compilers import COMPILERS, OTHER_CACHES_OFF
 from aot.compilers.interface import compiler_named
 from aot.errors import UsageError

@@ -51,7 +51,7 @@ def search_path() -> list[str]:
 
 
 def bytecode_cache() -> str | None:
-    """Return the folder in which child processes keep bytecode: see `driver/bytecode.py`."""
+    """Return the folder in which child processes keep bytecode: see `bytecode.py`."""
     return (home := cache_home()) and os.path.abspath(f"{home}/bytecode")
 
 

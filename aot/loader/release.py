@@ -11,9 +11,8 @@ from aot.loader import compatibility, native
 from aot.loader.kernel import Route
 from aot.model.kernel import Kernel, choose_labels
 from aot.model.labels import spell
-from aot.store import release_store_url
 from aot.store.disk_cache import DiskCache
-from aot.store.fetch import PARALLEL, Fetcher
+from aot.store.fetch import PARALLEL, Fetcher, release_store_url
 
 if TYPE_CHECKING:
     from aot.metrics.observer import ReleaseObserver

@@ -1,13 +1,12 @@
 """Stores hold releases, tags and the build cache: in a folder, in S3, or behind HTTP."""
 
 import os
-import sys
 
 from aot.errors import UsageError
 from aot.store.base import Store
 from aot.store.directory import DirectoryStore
 
-__all__ = ["Store", "cache_home", "open_store", "release_store_url", "store_url"]
+__all__ = ["Store", "cache_home", "open_store", "store_url"]
 
 # A wheel of a release installs a store in this folder on `sys.path`, with this file at its top.
 WHEEL_FOLDER, WHEEL_FILE = "cute_aot_releases", "wheel.json"
@@ -31,19 +30,6 @@ def store_url(location: str | os.PathLike[str] | None) -> str:
         return os.path.abspath(os.path.expanduser(url))
     except FileNotFoundError:
         raise UsageError(f"{url} is relative to a working folder that was deleted.") from None
-
-
-def release_store_url(location: str | os.PathLike[str] | None, ref: str) -> str:
-    """Return where to load `ref` from. If no store is named, an installed wheel may have it."""
-    url = store_url(location)
-    if location or os.environ.get("AOT_STORE"):
-        return url
-    roots = (f"{entry or '.'}/{WHEEL_FOLDER}" for entry in sys.path)
-    if found := list(filter(os.path.isdir, roots)):
-        from aot.store import wheels
-
-        return wheels.find(found, ref, url)
-    return url
 
 
 def open_store(location: str | os.PathLike[str] | None, *, create: bool = False) -> Store:

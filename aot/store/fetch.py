@@ -1,6 +1,7 @@
 """Fetch and verify a release's files, from the disk cache or else from the store."""
 
 import os
+import sys
 import warnings
 from collections.abc import Callable
 from contextlib import suppress
@@ -13,7 +14,7 @@ from aot.base.logs import INFO, log
 from aot.errors import NotFoundError, StoreError, UnreachableError
 from aot.formats.index import Index, decode_indexes
 from aot.model.kernel import Kernel, Library
-from aot.store import WHEEL_FILE, Store, open_store, releases, tags
+from aot.store import WHEEL_FILE, WHEEL_FOLDER, Store, open_store, releases, store_url, tags
 from aot.store.disk_cache import DiskCache, tag_file
 
 if TYPE_CHECKING:
@@ -23,6 +24,19 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 PARALLEL = 8
+
+
+def release_store_url(location: str | os.PathLike[str] | None, ref: str) -> str:
+    """Return where to load `ref` from. If no store is named, an installed wheel may have it."""
+    url = store_url(location)
+    if location or os.environ.get("AOT_STORE"):
+        return url
+    roots = (f"{entry or '.'}/{WHEEL_FOLDER}" for entry in sys.path)
+    if found := list(filter(os.path.isdir, roots)):
+        from aot.store import wheels
+
+        return wheels.find(found, ref, url)
+    return url
 
 
 class Fetcher:

@@ -4,16 +4,13 @@ import os
 import re
 import time
 from contextlib import suppress
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple, Protocol
 
 from aot.base.digests import is_digest
 from aot.base.logs import INFO, log
 from aot.errors import CompatibilityError, IntegrityError, NotFoundError, UsageError, suggest
 from aot.formats import checksummed
 from aot.store.base import Store
-
-if TYPE_CHECKING:
-    from aot.store.signing import Signer
 
 _NAME = re.compile(r"[A-Za-z0-9_][A-Za-z0-9._+-]{0,127}")
 _DIGEST_PREFIX = r"[0-9a-f]{8,63}"
@@ -25,6 +22,11 @@ class Move(NamedTuple):
     previous: str | None
     time: float
     rollback: bool
+
+
+class TagSigner(Protocol):
+    def believes_time(self, name: str, record: bytes) -> bool: ...
+    def sign_tag(self, name: str, record: bytes) -> bytes: ...
 
 
 def check_tag(name: str) -> str:
@@ -66,7 +68,12 @@ def is_signed(name: str, record: bytes) -> bool:
 
 
 def move(
-    store: Store, name: str, release: str, *, rollback: bool = False, signer: "Signer | None" = None
+    store: Store,
+    name: str,
+    release: str,
+    *,
+    rollback: bool = False,
+    signer: TagSigner | None = None,
 ) -> Move:
     key, last, earliest = current_key(name), None, 0.0
     if record := store.get(key):
