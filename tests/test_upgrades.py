@@ -1,7 +1,9 @@
 """What earlier releases stored, made by their own code from this repository's history."""
 
 import shutil
-import sys
+import sysconfig
+import venv
+from pathlib import Path
 
 import pytest
 from cache.machines import Site
@@ -13,12 +15,29 @@ import aot.build
 from aot.cli.main import main
 
 RELEASES = {"0.1.0": "7b599de", "0.2.0": "6901df2", "0.4.0": "dcf1fa8"}
+LAST = "0.4.0"
 LAUNCH = """
     import sys, numpy as np, aot
     y = np.zeros(4, np.float32)
     aot.open("prod", store=sys.argv[1], cache_dir=sys.argv[2])["shift"](y + 10, y)
     print(aot.__version__, y[0])
 """
+
+
+def environment_of(code, folder):
+    """The Python of an environment that has today's dependencies, and `code` for this package.
+
+    With only PYTHONPATH, an editable install would supply the modules that `code` lacks.
+    """
+    base = Path(matrix.newest_python()).parent.parent
+    inherited = Path(sysconfig.get_path("purelib", vars={"base": base}))
+    venv.create(folder, symlinks=True)
+    (packages,) = folder.glob("lib/python*/site-packages")
+    # The .pth files in a folder that is named this way are not read.
+    (packages / "code.pth").write_text(f"{code}\n{inherited}\n")
+    for path in inherited.glob("nvidia*.pth"):
+        shutil.copy(path, packages)
+    return folder / "bin" / "python"
 
 
 class OldProject(Project):
@@ -31,20 +50,24 @@ class OldProject(Project):
         done = run(["git", "archive", "--output", self.root / "code.tar", commit, "aot"], cwd=ROOT)
         assert done.returncode == 0, f"this test needs a clone with its history: {done.stderr}"
         shutil.unpack_archive(self.root / "code.tar", self.code)
+        self.python = environment_of(self.code, self.root / "environment")
         self.edit("shift.yaml", ", float64]", "]")
 
     def command(self, *args):
-        return [matrix.newest_python(), *super().command(*args)[1:]]
+        return [self.python, *super().command(*args)[1:]]
 
     def old(self, *args):
-        return self.json(*args, PYTHONPATH=self.code)
+        return self.json(*args, PYTHONPATH="")
 
     def launch_with_old_loader(self):
-        settings = {"executable": matrix.newest_python(), "PYTHONPATH": self.code}
+        settings = {"executable": self.python, "PYTHONPATH": ""}
         return python(LAUNCH, self.store, self.cache, cwd=self.root, **settings)
 
 
-@pytest.fixture(scope="module", params=RELEASES)
+@pytest.fixture(
+    scope="module",
+    params=[pytest.param(one, marks=[pytest.mark.full] * (one != LAST)) for one in RELEASES],
+)
 def stored(request, tmp_path_factory):
     """`prod` has named a release that adds 1, and now one that adds 5, which the cache holds."""
     project = OldProject(tmp_path_factory.mktemp("old"), RELEASES[request.param])
@@ -96,6 +119,7 @@ def test_a_stored_release_is_signed_with_no_build(project, monkeypatch):
     assert project.json("audit", "prod")["ok"]
 
 
+@pytest.mark.full
 def test_a_tuning_file_stays_current(tmp_path):
     project = OldProject(tmp_path, RELEASES["0.2.0"])
     project.edit("shift.yaml", "params: {step: 1}", "tune: {step: [1]}\nreference: right.py:shift")
@@ -126,22 +150,26 @@ DROP_IN = """
 
 
 def test_a_drop_in_cache_a_record_and_its_release_serve_with_no_compile(tmp_path):
-    code, site = OldProject(tmp_path, RELEASES["0.4.0"]).code, Site(tmp_path / "site")
-    record, program = tmp_path / "old.record", [sys.executable, site.program(DROP_IN)]
-    env = site.environment("old")
-    env["PYTHONPATH"] = f"{code}:{env['PYTHONPATH']}"
+    old, site = OldProject(tmp_path, RELEASES[LAST]), Site(tmp_path / "site")
+    record, program = tmp_path / "old.record", [old.python, site.program(DROP_IN)]
+    env = {**site.environment("old"), "PYTHONPATH": site.packages}
+    todays = "import importlib.util; print(importlib.util.find_spec('aot.cache'))"
+    assert python(todays, executable=old.python, cwd=tmp_path, AOT_JIT=1, **env) == "None"
     for words in (["run", "--record", record, "--", *program], ["build", record, "--tag", "old"]):
-        done = run([sys.executable, "-m", "aot", "--store", site.store, *words], tmp_path, **env)
+        done = run([old.python, "-m", "aot", "--store", site.store, *words], tmp_path, **env)
         assert done.returncode == 0, done.stderr
     assert record.read_bytes().startswith(b'{"aot-record":1')
-    aot.build.build(record, store=site.store, tag="rebuilt")
 
-    for options, more in [
-        ((), {}),
-        ((), {"disk": "old", "store": tmp_path / "empty"}),
-        (("--release", "old"), {}),
-        (("--release", "rebuilt"), {}),
-    ]:
-        served = site.run(DROP_IN, options=("--on-miss", "error", *options), **more)
-        assert (served.printed, served.counts) == ("1.0 2.0 5.0", (4, 0)), (options, more)
+    def serves(*options, **machine):
+        served = site.run(DROP_IN, options=("--on-miss", "error", *options), **machine)
+        return (served.printed, served.counts) == ("1.0 2.0 5.0", (4, 0))
+
+    # Each source is alone, so that no other can answer for it.
+    assert serves(disk="old", store=tmp_path / "empty")
+    assert serves()
+    shutil.rmtree(site.store / "cache")
+    assert serves("--release", "old")
+    aot.build.build(record, store=tmp_path / "rebuilt")
+    shutil.rmtree(tmp_path / "rebuilt" / "cache")
+    assert serves("--release", "latest", store=tmp_path / "rebuilt")
     assert main(["audit", "old", "--rebuild", "--store", str(site.store)]) == 0
