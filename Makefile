@@ -10,13 +10,17 @@ C_FILES := $(wildcard aot/link/native/* examples/cpp/*.cc)
 QUICK_TESTS := tests/manifest tests/loader/test_calls.py tests/loader/test_loading.py \
 	tests/link/test_dispatch.py tests/test_formats.py tests/test_imports.py
 
-.PHONY: setup demo fleet-demo check test coverage test-versions test-lowest test-deploy lint format bench gpu-store
+.PHONY: setup demo fleet-demo check test test-full coverage test-versions test-lowest test-deploy lint format bench gpu-store
 
 setup: .venv/ready
 
+# Compiling every installed file is slow, so only the DSL is imported, to write its bytecode.
 .venv/ready: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[worker,dashboard,signing,dev]'
+	$(BIN)/python -m pip install --quiet --constraint constraints.txt uv
+	$(BIN)/uv pip install --quiet --python $(BIN)/python --constraint constraints.txt \
+		--editable '.[worker,dashboard,signing,dev]'
+	$(BIN)/python -I -c 'import cutlass.cute, cutlass.utils, tvm_ffi'
 	touch $@
 
 demo: setup
@@ -37,13 +41,19 @@ fleet-demo: setup
 check: lint
 	$(PYTEST) $(QUICK_TESTS)
 
-# Compile servers write no bytecode, so each would compile the package's source again.
+# Many test programs write no bytecode, so each would compile the package's source again.
 test: setup
 	$(BIN)/python -m compileall -q aot worker
+	$(PYTEST) -m 'not full' $(TESTS)
+
+# Also the tests of other projects' tools and versions, and then DSL 4.8, which vLLM pins.
+test-full: setup
+	$(BIN)/python -m compileall -q aot worker
 	$(PYTEST)
+	$(BIN)/python tests/versions/matrix.py 4.8.0-cu13
 
 coverage: setup
-	$(PYTEST) --cov
+	$(PYTEST) -m 'not full' --cov
 
 # Every supported DSL and CUDA flavour. CELLS names some, such as CELLS=4.8.0-cu13.
 test-versions: setup

@@ -9,6 +9,23 @@ from services import S3, Redis
 from aot.metrics.connection import connect
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if "browser" in item.fixturenames:
+            item.add_marker(pytest.mark.full)
+
+
+def cache_home(tmp_path_factory):
+    """A test process's own, but for the compile servers' bytecode, which takes seconds to make."""
+    home, base = tmp_path_factory.mktemp("cache-home"), tmp_path_factory.getbasetemp()
+    shared = (base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / "bytecode"
+    shared.mkdir(exist_ok=True)
+    (home / "cute-aot").mkdir(0o700)
+    (home / "cute-aot" / "bytecode").symlink_to(shared)
+    return home
+
+
 @pytest.fixture(scope="session", autouse=True)
 def own_environment(tmp_path_factory):
     """No test sees the developer's settings, or writes to their caches."""
@@ -16,7 +33,7 @@ def own_environment(tmp_path_factory):
         for name in os.environ:
             if name.startswith(("AOT_", "AWS_")) and not name.startswith("AOT_TEST_"):
                 patch.delenv(name)
-        patch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache-home")))
+        patch.setenv("XDG_CACHE_HOME", str(cache_home(tmp_path_factory)))
         patch.setenv("AWS_EC2_METADATA_DISABLED", "true")
         # The tests' builds share compile servers, which end when their sockets are gone.
         patch.setenv("AOT_COMPILE_SERVER_SECONDS", "90")

@@ -8,7 +8,6 @@ import urllib.error
 import urllib.request
 from contextlib import contextmanager
 
-from playwright.sync_api import expect, sync_playwright
 from projects import ROOT, wait_for
 from prometheus_client.parser import text_string_to_metric_families
 from services import Dashboard, Service, free_port
@@ -100,6 +99,8 @@ class Proxy(Service):
 
 @contextmanager
 def chromium():
+    from playwright.sync_api import sync_playwright
+
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=need("chromium"), args=FLAGS)
         yield browser
@@ -114,10 +115,14 @@ def shown(page, selector):
 
 def comes(page, selector, text):
     """Wait until the open page shows `text` in the first match of `selector`."""
+    from playwright.sync_api import expect
+
     expect(page.locator(selector).first).to_contain_text(text, use_inner_text=True, timeout=120_000)
 
 
 def goes(page, selector):
+    from playwright.sync_api import expect
+
     expect(page.locator(selector)).to_have_count(0, timeout=120_000)
 
 

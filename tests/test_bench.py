@@ -53,6 +53,7 @@ def test_a_partial_run_replaces_only_its_own_rows_and_no_ratio_spans_two_runs():
     assert merged(results, whole)["start"] == whole["start"]
 
 
+@pytest.mark.full
 def test_a_run_measures_what_it_can_and_names_what_it_skips(tmp_path):
     options = "--only", "start", "launch", "--without", "JIT, cold", "JIT, warm"
     command = [sys.executable, "-m", "benchmarks.peers", *options, "--output", tmp_path / "out"]

@@ -7,6 +7,7 @@ import sys
 from importlib.metadata import metadata
 from pathlib import Path
 
+import pytest
 import yaml
 from projects import ROOT, python, run
 from services import program
@@ -57,6 +58,7 @@ def run_job(name, folder, context):
     return None
 
 
+@pytest.mark.full
 def test_actionlint_accepts_the_workflow_and_its_extras_exist(tmp_path):
     done = run([program("actionlint"), FILE])
     assert (done.returncode, done.stdout) == (0, "")

@@ -22,6 +22,7 @@ def test_hadolint_accepts_the_dockerfiles(name):
     assert (done.returncode, done.stdout) == (0, "")
 
 
+@pytest.mark.full
 def test_compose_accepts_its_file_and_insists_on_passwords():
     command = [program("docker-compose"), "-f", DEPLOY / "compose.yaml", "--profile", "client"]
     done = run([*command, "config", "--format", "json"], REDIS_PASSWORD="pw", S3_SECRET="secret")
@@ -48,6 +49,7 @@ def test_the_worker_looks_for_the_driver_where_gke_mounts_it():
     assert "/usr/local/nvidia/lib64" in images.load("cute-aot-worker").env["LD_LIBRARY_PATH"]
 
 
+@pytest.mark.full
 def test_compose_adds_the_dashboard_with_a_redis_and_a_password_of_its_own():
     files = ("-f", DEPLOY / "compose.yaml", "-f", DEPLOY / "compose.dashboard.yaml")
     command = [program("docker-compose"), *files, "config", "--format", "json"]
@@ -65,6 +67,7 @@ def test_compose_adds_the_dashboard_with_a_redis_and_a_password_of_its_own():
     assert "set METRICS_PASSWORD" in run(command, **passwords, METRICS_PASSWORD="").stderr
 
 
+@pytest.mark.full
 def test_promtool_accepts_the_alerts_and_each_is_shown_to_fire():
     rules, tests = (DEPLOY / "monitoring" / name for name in ("alerts.yaml", "alerts.test.yaml"))
     for args in (("check", "rules", rules), ("test", "rules", tests)):

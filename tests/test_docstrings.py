@@ -124,7 +124,11 @@ def starter(tmp_path_factory):
     return folder
 
 
-@pytest.mark.parametrize("with_frameworks", [False, True], ids=["core", "frameworks"])
+@pytest.mark.parametrize(
+    "with_frameworks",
+    [False, pytest.param(True, marks=pytest.mark.full)],
+    ids=["core", "frameworks"],
+)
 def test_the_examples_run(starter, with_frameworks):
     nodes = [*DEFINITIONS, *((module, "", parse(module)) for module in PUBLIC)]
     examples = [

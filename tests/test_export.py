@@ -341,6 +341,7 @@ def succeed(*command):
     return done.stdout
 
 
+@pytest.mark.full
 def test_skopeo_copies_the_image_and_umoci_unpacks_a_store_that_launches(built, store, tmp_path):
     add_platforms(store, built)
     policy = tmp_path / "policy.json"

@@ -71,6 +71,7 @@ def built(tmp_path_factory):
 
 
 @pytest.mark.parametrize("kernel", SYMBOLS)
+@pytest.mark.full
 def test_a_librarys_kernel_builds_with_no_gpu_and_is_keyed_by_its_packages(built, kernel):
     (variant, data), (symbol, needed) = built[kernel], SYMBOLS[kernel]
     (resources,) = cubin.resources(data)
@@ -78,6 +79,7 @@ def test_a_librarys_kernel_builds_with_no_gpu_and_is_keyed_by_its_packages(built
     assert needed <= set(variant.recipe.context.packages)
 
 
+@pytest.mark.full
 def test_softmax_takes_what_quack_compiled(built):
     assert str(built["quack_softmax"][0].signature) == (
         "(mX: bfloat16[mX_0, 4096] strided by 8, mO: bfloat16[mX_0, 4096] strided by 8 out)"
@@ -85,6 +87,7 @@ def test_softmax_takes_what_quack_compiled(built):
 
 
 @pytest.mark.parametrize(("row", "faults"), [(3 * 4096, []), (4100, ["mX.stride_multiple"])])
+@pytest.mark.full
 def test_rmsnorm_takes_a_slice_whose_rows_are_aligned(built, row, faults):
     x, y = (TensorInfo("bfloat16", (9, 4096), (step, 1), 4096) for step in (row, 4096))
     call = x, TensorInfo("bfloat16", (4096,), (1,), 4096), y, 1e-6

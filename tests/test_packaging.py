@@ -68,6 +68,7 @@ def repository(tmp_path_factory):
     return folder
 
 
+@pytest.mark.full
 def test_the_build_extra_builds_and_the_plain_wheel_launches(repository, tmp_path):
     builder = install(tmp_path / "builder", f"cute-aot[build] @ git+file://localhost{repository}")
     succeed(builder / "aot", "init", cwd=tmp_path)

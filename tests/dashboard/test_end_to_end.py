@@ -186,18 +186,24 @@ def test_prometheus_is_given_exactly_what_happened(fleet):
     assert {name: samples[name] for name in expected} == pytest.approx(expected)
     assert all(name.startswith("aot_") for name in samples)
 
+
+@pytest.mark.full
+def test_promtool_accepts_the_metrics(fleet):
     command = [need("promtool"), "check", "metrics"]
     done = subprocess.run(command, input=fleet.board.text("/metrics"), text=True)
     assert done.returncode == 0
 
 
-def test_grafana_and_the_alerts_ask_only_for_metrics_and_labels_that_exist(fleet, tmp_path):
+def grafana_queries():
+    panels = json.loads((ROOT / "deploy" / "monitoring" / "grafana.json").read_text())["panels"]
+    return [re.sub(r"\$__\w+", "5m", one["expr"]) for p in panels for one in p["targets"]]
+
+
+def test_grafana_and_the_alerts_ask_only_for_metrics_and_labels_that_exist(fleet):
     folder, text = ROOT / "deploy" / "monitoring", fleet.board.text("/metrics")
-    panels = json.loads((folder / "grafana.json").read_text())["panels"]
-    queries = [re.sub(r"\$__\w+", "5m", one["expr"]) for p in panels for one in p["targets"]]
     (group,) = yaml.safe_load((folder / "alerts.yaml").read_text())["groups"]
     exported = {name.split()[0] for name in fleet.board.samples()}
-    for query in [*queries, *(rule["expr"] for rule in group["rules"])]:
+    for query in [*grafana_queries(), *(rule["expr"] for rule in group["rules"])]:
         names = set(re.findall(r"\baot_\w+", query))
         assert set() < names <= exported, query
         for selector in re.findall(r"aot_\w+\{.*?\}", query):
@@ -205,7 +211,10 @@ def test_grafana_and_the_alerts_ask_only_for_metrics_and_labels_that_exist(fleet
         for label in re.findall(r"(?:by|without) \((\w+)\)", query):
             assert any(f"\n{name}{{{label}=" in text for name in names), query
 
-    rules = [{"record": f"panel_{n}", "expr": query} for n, query in enumerate(queries)]
+
+@pytest.mark.full
+def test_promtool_accepts_grafanas_queries(tmp_path):
+    rules = [{"record": f"panel_{n}", "expr": one} for n, one in enumerate(grafana_queries())]
     (tmp_path / "rules.yaml").write_text(json.dumps({"groups": [{"name": "g", "rules": rules}]}))
     subprocess.run([need("promtool"), "check", "rules", tmp_path / "rules.yaml"], check=True)
 

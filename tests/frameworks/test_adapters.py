@@ -8,6 +8,8 @@ from projects import python, run
 
 import aot
 
+pytestmark = pytest.mark.full
+
 HERE = Path(__file__).parent
 JAX = "jax==0.10.2", "jaxlib==0.10.2", "jax-tvm-ffi==0.1.3"
 

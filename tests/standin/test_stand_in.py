@@ -81,6 +81,7 @@ def dry_run(folder, arch, *program, python=sys.executable):
     return done, record_files.read(folder / "a.record")
 
 
+@pytest.mark.full
 def test_a_program_sees_what_it_does_on_a_real_h100(tmp_path):
     done, _ = dry_run(tmp_path, "h100", HERE / "queries.py", python=peer_python())
     assert done.returncode == 0, done.stderr
@@ -130,6 +131,7 @@ def test_a_refusal_that_the_library_catches_is_still_reported(blackwell):
     assert expected in blackwell[0].stderr
 
 
+@pytest.mark.full
 def test_the_stand_in_imports_nothing_for_the_program(tmp_path):
     code = "import sys; print({'torch', 'cutlass', 'tvm_ffi', 'cuda.bindings'} & set(sys.modules))"
     done, _ = dry_run(tmp_path, "sm_90a", "-c", code, python=peer_python())

@@ -15,6 +15,8 @@ from system_programs import need
 
 import aot
 
+pytestmark = pytest.mark.full
+
 NGINX = """
 daemon off; master_process off; pid nginx.pid;
 events {{}}

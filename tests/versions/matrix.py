@@ -22,14 +22,20 @@ TESTS = [
     "tests/builder/test_offsets.py",
     "tests/builder/test_capture.py",
     "tests/cache/test_hits.py::test_every_way_to_compile_call_and_export_gives_the_jits_bytes",
+    "tests/cache/test_records.py",
+    "tests/cache/test_releases.py",
+    "tests/cache/test_secrets.py",
 ]
 # The oldest runtime and bindings of each flavour.
 CUDA = {
     12: ["nvidia-cuda-runtime-cu12==12.8.57", "cuda-bindings==12.8.0"],
     13: ["nvidia-cuda-runtime==13.0.48", "cuda-bindings==13.0.1"],
 }
-TOOLS = ("celery", "jsonschema", "msgspec", "pyelftools", "pytest", "PyYAML", "redis", "tqdm")
-# Fork servers write no bytecode, and compiling every installed file takes longer than the tests.
+TOOLS = (
+    *("celery", "Flask", "jsonschema", "msgspec", "prometheus-client", "pyelftools", "pytest"),
+    *("py-rattler", "PyYAML", "redis", "tqdm", "waitress"),
+)
+# Test programs write no bytecode, and compiling every installed file takes longer than the tests.
 WRITE_BYTECODE = "import cutlass.cute, cutlass.utils, tvm_ffi, numpy.testing, numpy.random, yaml"
 
 
@@ -74,8 +80,8 @@ def environment(cell):
         if not stamp.exists() or stamp.read_text() != origin:
             shutil.rmtree(home, ignore_errors=True)
             venv.create(home, symlinks=True)
-            pip = [sys.executable, "-m", "pip", "--python", python, "install", "--quiet"]
-            subprocess.run([*pip, "--no-compile", *cell.requirements], check=True)
+            install = [sys.executable, "-m", "uv", "pip", "install", "--quiet", "--python", python]
+            subprocess.run([*install, *cell.requirements], check=True)
             (packages,) = home.glob("lib/python*/site-packages")
             (packages / "checkout.pth").write_text(f"{ROOT}\n{ROOT / 'worker'}\n")
             subprocess.run([python, "-I", "-c", WRITE_BYTECODE], check=True)

@@ -2,10 +2,13 @@
 
 import json
 
+import pytest
 from projects import ROOT, python, run
 from versions import matrix
 
 from aot.base.digests import canonical, digest
+
+pytestmark = pytest.mark.full
 
 LAUNCH = """
     import sys, aot, numpy, tvm_ffi

@@ -22,6 +22,8 @@ from aot.dashboard.backends import Backends
 from aot.formats.index import encode_indexes
 from aot.store import open_store, releases
 
+pytestmark = pytest.mark.full
+
 BOTH = ["x86_64-cu12", "x86_64-cu13"]
 # It launches on the stand-in GPU, and prints which of the release's libraries that loaded.
 CHOOSE = """

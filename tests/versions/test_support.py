@@ -102,6 +102,7 @@ def test_only_the_adapter_imports_the_dsls_private_modules_for_the_compiler():
 
 
 @pytest.mark.parametrize("name", link._FIXED)
+@pytest.mark.full
 def test_the_c_files_compile_for_aarch64(name, tmp_path):
     flags = [*link._compiling(find_installation()), "-DAOT_CUDA", "-Wall", "-Werror", "-g0"]
     zig = [sys.executable, "-m", "ziglang", "cc", "-target", "aarch64-linux-gnu.2.28"]
