@@ -11,8 +11,7 @@ from projects import ROOT, Project
 
 import aot
 from aot import manifest
-from aot.compilers.cute.installation import parse
-from aot.inputs.packages import installed_version
+from aot.inputs.packages import installed_version, parse_version
 
 LIBRARY = """
 import cutlass
@@ -145,7 +144,7 @@ GOOD = {
     "other_launch": {"function": "launched", "require": ["m % 2 == 0", "m <= 4"]},
 }
 # Older DSLs have no option that changes a host kernel's result.
-if parse(installed_version("cutlass")) >= (4, 9):
+if parse_version(installed_version("cutlass")) >= (4, 9):
     GOOD["optioned"] = {
         "function": "optioned",
         "matrix": {"form": ["legacy", "python", "brackets"]},

@@ -4,6 +4,7 @@ import os
 import shutil
 import signal
 import socket
+import stat
 from pathlib import Path
 
 import pytest
@@ -134,7 +135,7 @@ def test_the_address_depends_on_what_a_server_would_inherit(sockets, monkeypatch
 def test_only_the_four_newest_servers_keep_their_sockets(sockets):
     path = idle_servers.address("inputs")
     for age in range(6):
-        (sockets / str(age)).touch()
+        os.mknod(sockets / str(age), stat.S_IFSOCK | 0o600)
         os.utime(sockets / str(age), (100 - age, 100 - age))
     idle_servers.stop_oldest(path)
     assert sorted(os.listdir(sockets)) == ["0", "1", "2", "3"]

@@ -353,7 +353,9 @@ def test_the_drop_in_cache_shows_what_a_program_did_until_its_late_compile_is_bu
     opened = f"aot_jit_open_late_compiles lib.fill.Fill {late['reason'][:200]}"
     assert samples[opened] == samples["aot_jit_late_compiles_total"] == 3
 
-    other = ProcessReport("other", 1, compilers={"nvcc": CompileCounts(direct_hits=5, compiles=2)})
+    other = ProcessReport(
+        "a build", 1, compilers={"nvcc": CompileCounts(direct_hits=5, compiles=2)}
+    )
     write(connect(site.redis.url), other)
     page.goto(site.url + "/")
     page.get_by_role("link", name="See the late compiles").click()

@@ -150,7 +150,10 @@ OLD_SENDER = """
 """
 
 
-@pytest.mark.parametrize(("commit", "has_drop_in"), [("6901df2", False), ("dcf1fa8", True)])
+@pytest.mark.parametrize(
+    ("commit", "has_drop_in"),
+    [pytest.param("6901df2", False, marks=pytest.mark.full), ("dcf1fa8", True)],
+)
 def test_what_an_earlier_sender_wrote_reads_whole(connection, url, tmp_path, commit, has_drop_in):
     done = run(["git", "archive", "--output", tmp_path / "code.tar", commit, "aot"], cwd=ROOT)
     assert done.returncode == 0, f"this test needs a clone with its history: {done.stderr}"

@@ -80,7 +80,7 @@ def test_only_our_own_files_are_collected(project, later):
     kinds = "results", "lowered", "jit/1/direct", "jit/1/refuted", "jit/12/future"
     plant(project.store, *(f"cache/{kind}/{name}" for kind in kinds))
     plant(project.store, f"releases/{first}/results/{name}/tune/10/{name[:16]}")
-    plant(project.store, releases.refuted_key(first), releases.signature_key(first))
+    plant(project.store, f"releases/{first}/refuted", releases.signature_key(first))
     foreign = plant(
         project.store,
         f"cache/models/blobs/{name}",

@@ -140,8 +140,9 @@ def test_another_platform_is_named_and_kept_only_with_the_same_variants(whole, p
 
 def test_recorded_kernels_are_named_and_kept(partial, recording):
     halves = [partial.root / f"{number}.record" for number in range(2)]
-    for path, one in zip(halves, record_files.read(recording.record).compiles, strict=True):
-        path.write_bytes(Record([one]).encode())
+    record = record_files.read(recording.record)
+    for path, one in zip(halves, record.compiles, strict=True):
+        path.write_bytes(Record([one], compilers=record.compilers).encode())
     build(partial, halves[0], keep_rest=True)
     joined = build(partial, halves[1], keep_rest=True)
     together = aot.build.build([partial.folder, recording.record], store=partial.store)

@@ -269,4 +269,5 @@ def test_a_full_disk_costs_only_the_download(project, server):
         print(launch(aot.open("prod")))
     """)
     assert python(code) == "35"
-    assert [path.suffix for path in project.cache.glob("v1/*")] == [".lock"]
+    # Only the locks of the index and the library are left.
+    assert [path.suffix for path in project.cache.glob("v1/*")] == [".lock", ".lock"]
