@@ -1,8 +1,11 @@
 PYTHON ?= python3
 BIN := .venv/bin
 # Many tests wait for servers, so two cores keep four processes busy.
-PARALLEL := --numprocesses 4 --dist loadfile
+# The files keep their order, which starts with the slowest folders.
+PARALLEL := --numprocesses 4 --dist loadfile --no-loadscope-reorder
 PYTEST := $(BIN)/python -m pytest $(PARALLEL)
+# A new link to an installed file counts as a change to it, which fails a build that is running.
+export UV_LINK_MODE := copy
 LOWEST := .venv-versions/lowest
 EXTRAS := s3 client worker measure metrics signing dashboard build build-existing
 C_FILES := $(wildcard aot/link/native/* examples/cpp/*.cc)

@@ -35,6 +35,8 @@ def own_environment(tmp_path_factory):
                 patch.delenv(name)
         patch.setenv("XDG_CACHE_HOME", str(cache_home(tmp_path_factory)))
         patch.setenv("AWS_EC2_METADATA_DISABLED", "true")
+        # Otherwise each import of NumPy starts threads, which spin on cores that are all in use.
+        patch.setenv("OPENBLAS_NUM_THREADS", "1")
         # The tests' builds share compile servers, which end when their sockets are gone.
         patch.setenv("AOT_COMPILE_SERVER_SECONDS", "90")
         yield

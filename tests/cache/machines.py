@@ -31,12 +31,12 @@ LIBRARY = """
             y[0] = cutlass.Float32(self.value)
 """
 PROLOGUE = """\
-import json, os, sys
+import gc, json, os, sys; gc.disable()  # Collecting would take a third of the time.
 import numpy as np
 import cutlass
 import cutlass.cute as cute
 from cutlass.cute.runtime import from_dlpack
-
+gc.freeze(); gc.enable()
 def launch(kernel, *args, ffi=True, options=""):
     y = np.zeros(4, np.float32)
     tensor = from_dlpack(y)

@@ -84,8 +84,16 @@ def test_a_terminal_gets_a_progress_bar_on_standard_error(project):
     os.close(terminal)
 
 
-def test_the_demo_builds_every_example_and_checks_a_launch(project):
-    first, second = (project.json("build", ROOT / "manifests") for _ in range(2))
+@pytest.mark.parametrize(
+    "names",
+    [
+        pytest.param(["rmsnorm.yaml", "softmax.yaml", "transpose.yaml"], id="three"),
+        pytest.param(["."], id="all", marks=pytest.mark.full),
+    ],
+)
+def test_the_demo_builds_the_examples_and_checks_a_launch(project, names):
+    paths = [ROOT / "manifests" / name for name in names]
+    first, second = (project.json("build", *paths) for _ in range(2))
     # The tuning files were measured with DSL 4.9, and are stale with any other.
     assert all("are stale" in one and dsl_version() != (4, 9) for one in first["warnings"])
     assert first["compiled"] == first["variants"]

@@ -3,6 +3,7 @@
 import subprocess
 import sys
 
+import pytest
 from projects import ROOT, run
 
 FLAGS = "-Wall -Wextra -Werror -fsanitize=address,undefined -fno-sanitize-recover=all"
@@ -16,6 +17,7 @@ TESTS = (
 )
 
 
+@pytest.mark.full
 def test_the_c_files_are_clean():
     names = ("libasan.so", "libstdc++.so")  # ASan finds C++'s `throw` only if it is loaded early
     paths = (

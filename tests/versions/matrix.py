@@ -81,7 +81,8 @@ def environment(cell):
             shutil.rmtree(home, ignore_errors=True)
             venv.create(home, symlinks=True)
             install = [sys.executable, "-m", "uv", "pip", "install", "--quiet", "--python", python]
-            subprocess.run([*install, *cell.requirements], check=True)
+            # A new link to a file of another environment would fail a build that is using it.
+            subprocess.run([*install, "--link-mode", "copy", *cell.requirements], check=True)
             (packages,) = home.glob("lib/python*/site-packages")
             (packages / "checkout.pth").write_text(f"{ROOT}\n{ROOT / 'worker'}\n")
             subprocess.run([python, "-I", "-c", WRITE_BYTECODE], check=True)
