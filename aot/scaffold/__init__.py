@@ -6,7 +6,7 @@ from pathlib import Path
 from aot.errors import AotError
 
 _HERE = Path(__file__).parent
-SCHEMA = _HERE.parents[1] / "manifest" / "schema.json"
+SCHEMA = _HERE.parent / "manifest" / "schema.json"
 _FILES = {
     "scale.yaml": _HERE / "starter" / "scale.yaml",
     "kernels/scale.py": _HERE / "starter" / "kernels" / "scale.py",
