@@ -341,6 +341,26 @@ def succeed(*command):
     return done.stdout
 
 
+def test_an_images_layer_is_a_store_that_launches_and_has_every_platform(built, store, tmp_path):
+    other = add_platforms(store, built)
+    done = export_image(store, "all", tmp_path / "image")
+
+    def blob(descriptor):
+        path = tmp_path / "image/blobs/sha256" / descriptor["digest"].removeprefix("sha256:")
+        assert digest(path.read_bytes()) == path.name
+        return path
+
+    manifests = json.loads(blob(done).read_bytes())["manifests"]
+    assert {one["platform"]["architecture"] for one in manifests} == {"amd64", "arm64"}
+    (layer,) = json.loads(blob(manifests[0]).read_bytes())["layers"]
+    shutil.unpack_archive(blob(layer), volume := tmp_path / "volume", "tar")
+    indexes = releases.read_indexes(open_store(volume), done["release"])
+    names = {f"{MACHINE}-cu12", f"{MACHINE}-cu13", f"{other}-cu13"}
+    assert {one.platform.name for one in indexes} == names
+    assert shifted("all", store=volume) == 31
+    assert main(["audit", "all", "--store", str(volume)]) == 0
+
+
 @pytest.mark.full
 def test_skopeo_copies_the_image_and_umoci_unpacks_a_store_that_launches(built, store, tmp_path):
     add_platforms(store, built)
