@@ -154,7 +154,8 @@ def test_audit_warns_of_a_release_that_was_built_without_limits(project):
 
     # The same release, as cute-aot 0.2 recorded it.
     release = report["release"]
-    index = json.loads(store.get(releases.index_key(release)))
+    (index,) = json.loads(store.get(releases.index_key(release)))["platforms"]
+    index["format"] = 1
     index["kernels"] = [kernel for kernel in index["kernels"] if kernel["name"] == "indexed"]
     library = index["kernels"][0]["libraries"]["host"]
     recipes = json.loads(releases.read_blob(store, release, "recipes", library["recipes"]))

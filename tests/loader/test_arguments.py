@@ -17,7 +17,6 @@ import aot
 from aot import manifest
 from aot.loader.bridge import Bridge
 from aot.loader.interface import Interface, route_of
-from aot.store import open_store, releases
 
 KERNELS = """
 from typing import NamedTuple
@@ -403,28 +402,12 @@ def test_a_framework_sees_the_present_arguments_flat(built):
     assert y.tolist() == [2]
 
 
-def test_only_a_release_with_a_new_kind_has_the_new_format(built):
-    store = open_store(built.store)
-
-    def format_of(name):
-        release = aot.build.build(
-            built.folder / f"{name}.yaml", store=built.store, tag=name
-        ).release
-        return json.loads(releases.read_index_bytes(store, release))["format"]
-
-    assert {name: format_of(name) for name in [*MANIFESTS, "shift"]} == {
-        **dict.fromkeys(MANIFESTS, 4),
-        "shift": 1,
-    }
-
-
-@pytest.mark.parametrize("commit", ["6901df2", "eca9a79"])
-def test_an_older_loader_refuses_a_release_with_a_new_kind(built, tmp_path, commit):
-    run(["git", "archive", "--output", tmp_path / "code.tar", commit, "aot"], cwd=ROOT)
+def test_the_last_releases_loader_says_to_upgrade(built, tmp_path):
+    run(["git", "archive", "--output", tmp_path / "code.tar", "dcf1fa8", "aot"], cwd=ROOT)
     shutil.unpack_archive(tmp_path / "code.tar", tmp_path)
     code = f"import aot; aot.open(store={str(built.store)!r}, cache_dir='cache')"
     refusal = run([sys.executable, "-c", code], cwd=tmp_path).stderr
-    assert re.search("CompatibilityError: .* has format 4.*Upgrade cute-aot", refusal)
+    assert re.search("CompatibilityError: .* has format 5.*Upgrade cute-aot", refusal)
 
 
 def test_the_schema_takes_every_kind(built):

@@ -128,7 +128,7 @@ def test_the_toolchain_is_the_flavour_that_the_driver_makes_the_dsl_load(project
 def test_a_library_refuses_another_chip_even_without_the_loader(project):
     release = project.open().digest
     index = json.loads((project.store / "releases" / release / "index.json").read_text())
-    name = index["kernels"][0]["libraries"]["sm_100f"]["digest"]
+    name = index["platforms"][0]["kernels"][0]["libraries"]["sm_100f"]["digest"]
     code = """
         import sys, tvm_ffi
         from stand_ins import FakeTensor

@@ -29,7 +29,7 @@ def rewritten(project, change):
     """The digest of a copy of `prod` whose index has been through `change`."""
     store, old = open_store(project.store), project.releases[2]
     index = json.loads(store.get(releases.index_key(old)))
-    change(index)
+    change(*index["platforms"])
     new = digest(canonical(index))
     shutil.copytree(project.store / "releases" / old, project.store / "releases" / new)
     store.put(releases.index_key(new), canonical(index))

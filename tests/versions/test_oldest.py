@@ -30,7 +30,8 @@ def test_the_oldest_loader_runs_what_the_newest_builder_made(project):
     assert python(LAUNCH, project.store, "latest", **options) == "0.1.11 21.0"
 
     # cute-aot 0.2 recorded its builder's tvm-ffi.
-    index = json.loads((folder / "index.json").read_bytes())
+    (index,) = json.loads((folder / "index.json").read_bytes())["platforms"]
+    index["format"] = 1
     index["platform"]["tvm_ffi"] = "0.1.16"
     (folder / "index.json").unlink()
     (folder / "index.json").write_bytes(canonical(index))

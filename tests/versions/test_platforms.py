@@ -3,7 +3,6 @@
 No aarch64 worker can run here, so that platform is a copy of another with its name changed.
 """
 
-import json
 import os
 import re
 import shutil
@@ -100,11 +99,6 @@ def test_a_platform_that_cannot_be_built_is_refused_before_any_compile(fleet):
         fleet.build(broker=fleet.redis.url, toolchain=[*BOTH, "aarch64-cu13"])
     with pytest.raises(aot.UsageError, match=r"not x86_64-cu12\. It builds for x86_64-cu13"):
         fleet.build(broker="", toolchain=BOTH)
-
-
-def test_only_a_release_of_several_platforms_has_format_2(fleet):
-    paths = (f"releases/{fleet.open(tag).digest}/index.json" for tag in ("one", "latest"))
-    assert [json.loads((fleet.store / path).read_bytes())["format"] for path in paths] == [1, 2]
 
 
 @pytest.mark.parametrize(
