@@ -36,7 +36,7 @@ def load(project, script=LOAD, **env):
 
 def test_the_loader_imports_logging_only_when_asked_to_log(stored):
     cold, warm, quiet = load(stored, AOT_LOG="info"), load(stored, AOT_LOG="DEBUG"), load(stored)
-    assert "INFO aot.store.fetch: fetched " in cold.stderr
+    assert "INFO aot.store.disk_cache: fetched " in cold.stderr
     assert "DEBUG" not in cold.stderr
     assert "DEBUG aot.store.disk_cache: cache hit: " in warm.stderr
     assert "fetched" not in warm.stderr

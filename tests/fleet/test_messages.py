@@ -17,7 +17,7 @@ from aot.measure.jobs import MeasureJob, MeasureSettings
 from aot_worker.transport import Transport
 
 TICKET = Ticket("b", 3)
-HEADER = {"format": 2, "build": "b", "number": 3, "again": False, "alone": False}
+HEADER = {"format": 3, "build": "b", "number": 3, "again": False, "alone": False}
 PLACE = {"release": "0" * 64, "machine": "x86_64", "kernel": "k", "arch": "host"}
 SETTINGS = {"seed": 0, "timeout": 30.0, "fresh": False}
 TUNE = {**HEADER, "kind": "tune", **PLACE, "positions": [0, 2], "settings": SETTINGS}
@@ -39,10 +39,11 @@ def redis(tmp_path_factory):
         (PackagesJob(("numpy",)), PROBE),
     ],
 )
-def test_a_job_is_sent_in_format_2(job, message):
+def test_a_job_is_sent_in_format_3(job, message):
     assert json.loads(json.dumps(messages.encode(job, TICKET))) == message
     assert (messages.decode_ticket(message), messages.decode_job(message)) == (TICKET, job)
-    assert messages.decode_job({**message, "format": 1}) == job
+    with pytest.raises(MalformedJob, match="format is not 3"):
+        messages.decode_job({**message, "format": 2})
 
 
 @pytest.mark.parametrize(

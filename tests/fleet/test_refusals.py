@@ -22,7 +22,7 @@ def test_bad_jobs_are_refused_and_good_ones_still_run(fleet):
         broker.Broker(fleet.redis.url),
         Celery(broker=fleet.redis.url, set_as_current=False),
     )
-    toolchain = find_workers(redis)[0].toolchain
+    (toolchain,) = (one for one in find_workers(redis)[0].toolchains if one.compiler == "cute")
     queue, store = broker.queue_name(toolchain), open_store(fleet.store, create=True)
     store.put(log_key("test"), b"{}")
     (library,) = plan(load([fleet.folder]), toolchain, lambda names: {})
@@ -51,7 +51,7 @@ def test_bad_jobs_are_refused_and_good_ones_still_run(fleet):
     for args in ([], [None], [{"build": "../x", "number": 0}]):
         app.send_task(messages.TASK, args, queue=queue)
 
-    assert "Upgrade cute-aot on the workers" in refusal({**compile_job, "format": 3})
+    assert "Give all the same cute-aot" in refusal({**compile_job, "format": 4})
     for message in (
         {**compile_job, "kind": "run"},
         {**compile_job, "recipe": []},
