@@ -127,8 +127,8 @@ class Lookup:
         """Also return the milliseconds that this took, less those of the compiles inside it."""
         started, before = time.perf_counter(), _spent.milliseconds
         files = pending.compile()
+        started = getattr(pending, "started", started)  # An adapter may have begun by itself.
         milliseconds, inner = round((time.perf_counter() - started) * 1000), _spent.milliseconds
         _spent.milliseconds = before + milliseconds
-        return Artifact(
-            files, milliseconds / 1000
-        ) if files else None, milliseconds - inner + before
+        made = Artifact(files, milliseconds / 1000) if files else None
+        return made, milliseconds - inner + before

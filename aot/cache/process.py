@@ -60,6 +60,9 @@ class ProcessCache:
                 _fail(error)
             warn_once(compiler.NAME, f"the cache is off, and kernels compile as usual: {error}")
 
+    def may_compile(self, compiler: str) -> bool:
+        return not self._lookup.is_gated(compiler)
+
     def serve(self, pending: Pending) -> bool:
         if pending.compiler not in self._intercepted.intersection(self.settings.compilers):
             pending.compile()

@@ -89,7 +89,10 @@ def result_of(unit: Files) -> Files:
 
 
 class Cache(Protocol):
-    """Both methods raise `MissError` if compiling is forbidden, and return False in a dry run."""
+    """`serve` and `bypass` raise `MissError` at a gate, and return False in a dry run."""
+
+    def may_compile(self, compiler: str) -> bool:
+        """Return whether a miss would be compiled."""
 
     def serve(self, pending: Pending) -> bool:
         """Call `pending.load` or `pending.compile`."""

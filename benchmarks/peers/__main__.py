@@ -8,13 +8,15 @@ from pathlib import Path
 from typing import Any
 
 from aot.model.arch import HOST
-from benchmarks.peers import building, drop_in, remote, report, running, serving, workloads
+from benchmarks.peers import building, drop_in, nodes, remote, report, running, serving, workloads
 from benchmarks.peers.machine import ROOT, Machine, Skipped
 from benchmarks.peers.rows import merged
 
 SECTIONS = {
     section.__name__: section
     for section in (
+        *(nodes.vllm_dense, nodes.vllm_hybrid, nodes.vllm_hybrid_fp8),
+        *(nodes.linear_attention, nodes.torch_compile),
         *(drop_in.drop_in, remote.drop_in_s3, drop_in.drop_in_launch, serving.serving),
         *(running.start, remote.reporting, running.start_with_torch, running.libraries),
         *(running.launch, running.bandwidth, building.build, building.scaling),
@@ -28,6 +30,7 @@ def options() -> argparse.Namespace:
     add("--only", nargs="*", choices=SECTIONS, default=list(SECTIONS), help="the sections to run")
     add("--without", nargs="+", default=[], metavar="SIDE", help="slow peers to leave out")
     add("--build-rounds", type=int, default=3, metavar="N", help="cold builds of each side (3)")
+    add("--start-rounds", type=int, default=3, metavar="N", help="warm starts of each node (3)")
     add("--folder", type=Path, help="keep stores here, and reuse them (default: build afresh)")
     add("--prepare", metavar="ARCH", help="only build the stores, for a machine with no compiler")
     add("--output", type=Path, default=ROOT / ".aot/bench.json", help="where the samples go")
@@ -78,7 +81,7 @@ def publish(files: list[Path]) -> None:
 
 def run(args: argparse.Namespace, folder: Path) -> None:
     folder.mkdir(parents=True, exist_ok=True)
-    machine = Machine(folder.resolve(), args.without, args.build_rounds)
+    machine = Machine(folder.resolve(), args.without, args.build_rounds, args.start_rounds)
     if args.prepare:
         machine.arch = args.prepare
         return prepare(machine)

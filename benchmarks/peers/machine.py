@@ -29,6 +29,7 @@ class Machine:
     folder: Path  # for stores and caches. What is already built there is used as it is.
     without: list[str]  # sides to leave out
     build_rounds: int
+    start_rounds: int = 3
 
     @cached_property
     def arch(self) -> str:

@@ -57,28 +57,22 @@ def run(cache: Cache, arguments: Sequence[str]) -> None:
 
     nvcc, (mirror, _, top) = toolkit.find() or "nvcc", arguments[0].partition(":")
     words = [word.replace(mirror, top) for word in arguments[1:]]
-    if command.compiles(words):
-        try:
-            if not toolkit.is_whole(nvcc):
-                raise command.NotUnderstood("this nvcc is a script, which could run anything")
-            parsed = command.parse(words, os.environ)
-            if not cache.serve(found := pending.PendingCommand(cache, nvcc, words, parsed)):
-                found.compile()  # A dry run needs the output too, because it will be linked.
-            return
-        except command.NotUnderstood as error:
-            sources = (os.path.basename(word) for word in words if word.endswith(".cu"))
-            cache.bypass(NAME, next(sources, NAME), str(error))
-        except subprocess.CalledProcessError:
-            # nvcc will say what is wrong. If nothing is, then this compile was not looked up.
-            if not (status := _call(nvcc, words)):
-                cache.bypass(NAME, NAME, "its headers could not be listed")
-            raise SystemExit(status) from None
-    raise SystemExit(_call(nvcc, words))
-
-
-def _call(nvcc: str, words: Sequence[str]) -> int:
-    status = subprocess.run([nvcc, *words], close_fds=False).returncode
-    return status if status >= 0 else 128 - status
+    if not command.compiles(words):
+        raise SystemExit(pending.exit_status(subprocess.call([nvcc, *words], close_fds=False)))
+    call = pending.Call(nvcc, words)
+    try:
+        if not toolkit.is_whole(nvcc):
+            raise command.NotUnderstood("this nvcc is a script, which could run anything")
+        found = pending.PendingCommand(cache, call, command.parse(words, os.environ))
+        if not cache.serve(found):
+            found.compile()  # A dry run needs the output too, because it will be linked.
+    except command.NotUnderstood as error:
+        sources = (os.path.basename(word) for word in words if word.endswith(".cu"))
+        cache.bypass(NAME, next(sources, NAME), str(error))
+        call.finish()
+    except subprocess.CalledProcessError:
+        call.finish()  # nvcc says what is wrong. If nothing is, this compile was not looked up.
+        cache.bypass(NAME, NAME, "its headers could not be listed")
 
 
 def build_variables() -> dict[str, str]:

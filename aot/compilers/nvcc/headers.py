@@ -9,7 +9,7 @@ import os
 import re
 import shutil
 import subprocess
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -111,9 +111,12 @@ class _PendingScan(Result):
     kind: Kind = "internal"
 
 
-def find(cache: Cache, command: Command, nvcc: str, host: str) -> tuple[Scan, bool]:
+def find(
+    cache: Cache, command: Command, nvcc: str, host: str, if_new: Callable[[], object]
+) -> tuple[Scan, bool]:
     """Return what the command reads, and whether that was known without the preprocessor.
 
+    It calls `if_new` before the first scan of a command and its source.
     Raises `CalledProcessError` if the preprocessor fails, and `NotUnderstood`.
     """
     places = Places(command, nvcc)
@@ -121,7 +124,11 @@ def find(cache: Cache, command: Command, nvcc: str, host: str) -> tuple[Scan, bo
     libraries = list(map(places.is_library, places.roots))
     state = digest_json([portable_options(command, places), source, places.layout(), libraries])
 
+    first = state
+
     def scan() -> Files:
+        if state == first:
+            if_new()
         return {"scan.json": canonical(to_json(_scan(command, nvcc, places)))}
 
     while True:

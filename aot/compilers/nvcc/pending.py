@@ -4,10 +4,12 @@ import os
 import re
 import subprocess
 import sys
+import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from aot.base.atomic import write_file
+from aot.base.background import Task
 from aot.base.digests import canonical, digest_json
 from aot.compilers.interface import Cache, Kind
 from aot.compilers.nvcc import headers, staging
@@ -16,16 +18,48 @@ from aot.compilers.nvcc.headers import Places
 from aot.formats.artifact import Files
 from aot.model.arch import HOST
 
+_TICK_NS = 10_000_000  # Files' times lag the clock by this much at most.
+
+
+class Call:
+    """The real nvcc, with the command as it was given."""
+
+    def __init__(self, nvcc: str, words: Sequence[str]) -> None:
+        self.nvcc, self._words = nvcc, words
+        self.running: Task[subprocess.CompletedProcess[bytes]] | None = None
+
+    def start(self) -> "Task[subprocess.CompletedProcess[bytes]]":
+        if not self.running:
+            self.started, self.started_at = time.perf_counter(), time.time_ns()
+            words = [self.nvcc, *self._words]
+            self.running = Task(lambda: subprocess.run(words, capture_output=True, close_fds=False))
+        return self.running
+
+    def finish(self) -> "subprocess.CompletedProcess[bytes]":
+        """Print its messages. If it fails, so does this process."""
+        done = self.start().result()
+        _print(done.stdout, done.stderr)
+        if done.returncode:
+            raise SystemExit(exit_status(done.returncode))
+        return done
+
+
+def exit_status(code: int) -> int:
+    return code if code >= 0 else 128 - code
+
 
 class PendingCommand:
     compiler = "nvcc"
 
-    def __init__(self, cache: Cache, nvcc: str, words: Sequence[str], command: Command) -> None:
+    def __init__(self, cache: Cache, call: Call, command: Command) -> None:
         """Find what it reads. Raises `CalledProcessError` and `NotUnderstood`."""
-        self._run, self._command, self._nvcc = [nvcc, *words], command, nvcc
+        self._call, self._command, nvcc = call, command, call.nvcc
         command.host_compiler = headers.host_compiler(command)
         self._host = headers.host_digest(command.host_compiler)
-        self._scan, is_direct = headers.find(cache, command, nvcc, self._host)
+        # A command that was never scanned was never compiled, so both can run at once.
+        early = call.start if cache.may_compile("nvcc") else lambda: None
+        self._scan, is_direct = headers.find(cache, command, nvcc, self._host, early)
+        self._is_early = bool(call.running)
         self._places = places = Places(command, nvcc)
         self.kind: Kind = "direct" if is_direct else "compile"
         self.kernel = os.path.basename(command.source)
@@ -64,19 +98,21 @@ class PendingCommand:
         return staging.unit(self._command, self._places, self._scan, self._host)
 
     def compile(self) -> Files | None:
-        """Run the command as it was given. If it fails, so does this process."""
-        done = subprocess.run(self._run, capture_output=True, close_fds=False)
-        _print(done.stdout, done.stderr)
-        if done.returncode:
-            raise SystemExit(done.returncode if done.returncode > 0 else 128 - done.returncode)
+        done, self.started = self._call.finish(), self._call.started
         if headers.current(self._scan, self._places).files != self._scan.files:
             return None  # A file changed meanwhile, so the key is not this output's.
+        paths = map(self._places.real, (*self._scan.files, *self._scan.found))
+        since = self._call.started_at - _TICK_NS
+        if self._is_early and any(os.stat(path).st_ctime_ns > since for path in paths):
+            return None  # It may have changed after nvcc had read it, and before the scan did.
         output, places = Path(self._command.output).read_bytes(), self._places
         where = canonical(digest_json([os.getcwd(), places.roots]))
         return {"output": output, "built at": where, **staging.messages(done, places.roots)}
 
     def load(self, files: Files) -> None:
         command, roots = self._command, self._places.roots
+        if self._call.running:
+            self._call.running.wait()  # It writes the same files.
         if not os.path.isdir(os.path.dirname(command.output) or "."):
             raise FileNotFoundError("the output's folder does not exist")
         write_file(os.path.realpath(command.output), files["output"])

@@ -11,7 +11,7 @@ from importlib import metadata
 from pathlib import Path
 
 PACKAGES = ("nvidia-cutlass-dsl", "apache-tvm-ffi", "torch", "triton")
-PACKAGES += ("quack-kernels", "flash-attn-4")
+PACKAGES += ("quack-kernels", "flash-attn-4", "vllm", "fla-core")
 
 model = re.search(r"^model name\s*: (.+)", Path("/proc/cpuinfo").read_text(), re.M)
 found = {"CPU": f"{os.cpu_count()} cores of {model[1] if model else platform.machine()}"}

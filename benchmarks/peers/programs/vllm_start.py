@@ -1,0 +1,81 @@
+"""Start vLLM with random weights, and answer some requests: vllm_start.py MODEL RESULT
+
+RESULT gets the time at which it was ready, and a digest of the greedy answers' tokens.
+"""
+
+import hashlib
+import json
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+
+def qwen(architecture: str, kind: str, layers: int, width: int, inner: int) -> dict[str, object]:
+    return {
+        "architectures": [architecture],
+        "model_type": kind,
+        "num_hidden_layers": layers,
+        "hidden_size": width,
+        "intermediate_size": inner,
+        "dtype": "bfloat16",
+        "vocab_size": 151936,
+        "max_position_embeddings": 32768,
+        "rms_norm_eps": 1e-6,
+    }
+
+
+def model(name: str) -> tuple[dict[str, object], dict[str, object]]:
+    """Return its configuration and the engine's options."""
+    if name == "dense":  # 12 of Qwen3-8B's layers
+        config = qwen("Qwen3ForCausalLM", "qwen3", 12, 4096, 12288)
+        config.update(head_dim=128, num_attention_heads=32, num_key_value_heads=8)
+        return config, {"attention_config": {"flash_attn_version": 4}}
+    # 4 of Qwen3-Next's layers, with a quarter of its experts
+    config = qwen("Qwen3NextForCausalLM", "qwen3_next", 4, 2048, 5120)
+    config.update(head_dim=256, num_attention_heads=16, num_key_value_heads=2)
+    config.update(num_experts=128, num_experts_per_tok=10)
+    config.update(moe_intermediate_size=512, shared_expert_intermediate_size=512)
+    # The default kernels for the experts download their headers.
+    options: dict[str, object] = {"moe_backend": "triton"}
+    if name == "hybrid-fp8":
+        blocks = {"activation_scheme": "dynamic", "weight_block_size": [128, 128]}
+        config.update(quantization_config={"quant_method": "fp8", **blocks})
+        options.update(linear_backend="deep_gemm", max_num_batched_tokens=2048)
+    return config, options
+
+
+def main(name: str, result: str) -> None:
+    from vllm import LLM, SamplingParams
+
+    config, options = model(name)
+    # The model's path is in the key of vLLM's own cache, so all nodes use the same one.
+    (folder := Path(tempfile.gettempdir(), "aot-bench-models", name)).mkdir(
+        exist_ok=True, parents=True
+    )
+    with tempfile.NamedTemporaryFile("w", dir=folder, delete=False) as file:
+        json.dump(config, file)
+    Path(file.name).replace(folder / "config.json")
+    options.update(max_model_len=4096, max_num_seqs=64)
+    options.update(kv_cache_memory_bytes=2**31, gpu_memory_utilization=0.1)
+    engine = LLM(str(folder), load_format="dummy", skip_tokenizer_init=True, **options)
+    ready_at = time.time()
+
+    def answer(lengths: list[int], **sampling: float) -> list[object]:
+        spans = (range(first, first + length) for first, length in enumerate(lengths, 100))
+        prompts = [{"prompt_token_ids": list(span)} for span in spans]
+        settings = SamplingParams(max_tokens=8, detokenize=False, **sampling)
+        return [
+            one.outputs[0].token_ids for one in engine.generate(prompts, settings, use_tqdm=False)
+        ]
+
+    tokens = []
+    for lengths in ([7], [300, 41, 1500], [64] * 20):
+        tokens += answer(lengths, temperature=0)
+        answer(lengths, top_p=0.9, top_k=20)
+    digest = hashlib.sha256(json.dumps(tokens).encode()).hexdigest()[:8]
+    Path(result).write_text(json.dumps({"ready_at": ready_at, "digest": digest}))
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
