@@ -87,7 +87,8 @@ class Command:
     def arguments(self) -> list[str]:
         """Return the options and the source, with no mode and no output."""
         own = [one for one in self.options if one[0] not in SEARCH_VARIABLES]
-        words = [word for name, value in own for word in (name, value) if word]
+        # The options that begin with X have no long form.
+        words = [one for name, value in own for one in (name.replace("--X", "-X"), value) if one]
         return [*words, "--compiler-bindir", self.host_compiler, self.source]
 
     def environment(self) -> dict[str, str]:
