@@ -5,6 +5,7 @@ import sysconfig
 import venv
 from pathlib import Path
 
+import numpy as np
 import pytest
 from cache.machines import Site
 from projects import ROOT, Project, python, run
@@ -128,6 +129,17 @@ def test_a_tuning_file_stays_current(tmp_path):
     project.old("tune", project.folder)
     assert "basis:" in (project.folder / "shift.tuning").read_text()
     assert project.json("build", project.folder)["warnings"] == []
+
+
+@pytest.mark.full
+def test_a_library_with_the_first_bridge_refuses_keywords(tmp_path):
+    project = OldProject(tmp_path, RELEASES["0.2.0"])
+    project.old("build", project.folder)
+    shift, x = project.open()["shift"], np.ones(4, np.float32)
+    with pytest.raises(aot.UsageError, match="by position, or build it again"):
+        shift(x, y=x)
+    shift(x, x)
+    assert x[0] == 3
 
 
 DROP_IN = """

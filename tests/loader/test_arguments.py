@@ -15,7 +15,6 @@ from projects import ROOT, Project, run
 
 import aot
 from aot import manifest
-from aot.loader.bridge import Bridge
 from aot.loader.interface import Interface, route_of
 
 KERNELS = """
@@ -304,20 +303,6 @@ def test_keywords_are_refused_if_variants_name_their_arguments_differently(built
             shift(x=x, y=y)
         assert not y.any()
         shift(np.zeros(2), x)
-
-
-def test_a_library_with_the_first_bridge_refuses_keywords(built, monkeypatch):
-    kernels, x = built.open(), numbers(4)
-    kernels.preload("shift")
-    (library,) = kernels._natives.values()
-    monkeypatch.setattr("aot.loader.bridge.hasattr", lambda *_: False, raising=False)
-    first = Bridge(library._handle)
-    monkeypatch.undo()
-    monkeypatch.setattr(library, "bridge", first)
-    with pytest.raises(aot.UsageError, match="by position, or build it again"):
-        kernels["shift"](x, y=x)
-    kernels["shift"](x, x)
-    assert x[0] == 3
 
 
 def test_groups_are_read_by_position_or_by_name(kernels):

@@ -122,7 +122,7 @@ def test_a_tag_that_is_altered_unsigned_or_anothers_is_refused(signed, command):
 def test_a_signed_value_of_another_tag_is_refused(signed, command):
     command("tag", "canary", signed.releases[0], "--sign", signed.key)
     signed.files.put(TAG, signed.files.get("tags/canary/current"))
-    refused(signed, "it holds the record of 'tags/canary/current'")
+    refused(signed, "it holds the entry of 'tags/canary/current'")
     rewrite_tag(signed, "tags/canary/current")
     refused(signed, "does not match its signature: one was altered, or copied from elsewhere")
 
