@@ -14,13 +14,16 @@ from aot.link import link
 
 CHECK = """
     import ctypes, sys, aot
-    from aot.formats.index import Platform
+    from aot.base.digests import canonical, digest
+    from aot.formats.index import Platform, decode_indexes
     from aot.model.kernel import Library
     from aot.loader import compatibility
     ctypes.CDLL("libcudart.so.12")
     platform = Platform("x86_64", 12, sys.argv[1], "0.1.11", "4.9.0")
+    data = canonical({"format": 1, "platform": platform._asdict(), "kernels": []})
+    (index,) = decode_indexes(data, digest(data))
     try:
-        compatibility.check(platform, "sm_90a", Library("", 1, 1, "", "2.17"))
+        compatibility.check(index.platform, "sm_90a", Library("", 1, 1, "", "2.17"))
         print("accepted")
     except aot.CompatibilityError as error:
         print(error)
