@@ -4,7 +4,7 @@ from pathlib import Path
 
 import aot
 
-KERNEL = Path(aot.__file__).parent / "workflows" / "scaffold" / "starter" / "kernels" / "scale.py"
+KERNEL = Path(aot.__file__).parent / "scaffold" / "starter" / "kernels" / "scale.py"
 MANIFEST = """\
 kernel: scale
 entry: scale.py:Scale
