@@ -4,7 +4,8 @@ import re
 import sys
 
 import grimp
-from projects import ROOT
+import pytest
+from projects import ROOT, python
 
 from aot.inputs.imports import imports_of
 
@@ -59,6 +60,16 @@ def test_only_its_adapter_and_device_code_import_the_dsl():
 
 def test_nothing_imports_the_command_line_or_the_worker():
     assert not {"aot.cli", "aot_worker"} & imported(*everything_but("cli", "__main__.py"))
+
+
+@pytest.mark.parametrize(
+    ("modules", "absent"),
+    [("aot.dashboard.app", "celery yaml tqdm"), ("aot.build, aot.fleet.client", "flask")],
+    ids=["dashboard", "client"],
+)
+def test_an_extra_with_no_compiler_imports_without_the_packages_of_others(modules, absent):
+    absent = f"cuda cutlass numpy ml_dtypes {absent}".split()
+    python(f"import sys; sys.modules.update(dict.fromkeys({absent})); import {modules}")
 
 
 def test_no_two_files_import_each_other():

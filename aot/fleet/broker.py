@@ -17,7 +17,7 @@ from aot.base.codec import MALFORMED
 from aot.compilers.toolchain import Toolchain
 from aot.errors import BuildError
 from aot.fleet.messages import FORMAT, Answer, Ticket
-from aot.measure.devices import Device
+from aot.measure.jobs import Device
 from aot.metrics.redis_address import RedisAddress
 from aot.metrics.redis_client import FAILURES, describe, lasting_advice, open_client
 

@@ -14,8 +14,7 @@ from typing import Any
 from aot.base.digests import digest_json
 from aot.errors import AotError, StoreError, UsageError
 from aot.formats import checksummed
-from aot.measure.devices import Device
-from aot.measure.jobs import MeasureJob, MeasureResult
+from aot.measure.jobs import Device, MeasureJob, MeasureResult
 from aot.measure.process import DeviceProcess
 from aot.measure.results import FAILED, UNVERIFIED, VERIFIED, Verdict
 from aot.measure.workspace import Workspace

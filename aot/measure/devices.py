@@ -4,7 +4,6 @@ import platform
 import re
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -12,19 +11,7 @@ from cuda.bindings import driver
 
 from aot.errors import AotError
 from aot.loader import cuda
-from aot.model.arch import TARGETS, runnable
-
-
-@dataclass(frozen=True)
-class Device:
-    model: str
-    chip: int  # the compute capability; 0 is the CPU
-    ordinal: int = 0
-    uuid: str = ""
-
-    @property
-    def archs(self) -> list[str]:
-        return runnable(self.chip, TARGETS)
+from aot.measure.jobs import Device
 
 
 def find_cpu() -> Device:

@@ -8,6 +8,19 @@ from aot.base.digests import is_digest
 from aot.errors import UsageError
 from aot.jobs.protocol import Executor, Job
 from aot.measure.results import UNVERIFIED, Verdict
+from aot.model.arch import TARGETS, runnable
+
+
+@dataclass(frozen=True)
+class Device:
+    model: str
+    chip: int  # the compute capability; 0 is the CPU
+    ordinal: int = 0
+    uuid: str = ""
+
+    @property
+    def archs(self) -> list[str]:
+        return runnable(self.chip, TARGETS)
 
 
 @dataclass(frozen=True)

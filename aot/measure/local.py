@@ -9,8 +9,8 @@ from aot.errors import CompatibilityError
 from aot.jobs.local import LocalExecutor
 from aot.jobs.protocol import Slot
 from aot.measure.device_runner import DeviceRunner
-from aot.measure.devices import Device, find_cpu, find_gpus
-from aot.measure.jobs import MeasureJob, MeasureResult
+from aot.measure.devices import find_cpu, find_gpus
+from aot.measure.jobs import Device, MeasureJob, MeasureResult
 from aot.model.arch import chip_name
 from aot.store import Store
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from aot.inputs.packages import OWN_FOLDER, bytecode_cache, search_path
 from aot.jobs.process import ChildProcess, Message, read_tail, signal_name
-from aot.measure.devices import Device
+from aot.measure.jobs import Device
 from aot.measure.results import FAILED, UNVERIFIED, Verdict
 
 # Steps other than launches get this many times a launch's timeout, and at least a minute.

@@ -22,7 +22,7 @@ from system_programs import need
 
 from aot.fleet.broker import Broker, Worker
 from aot.formats import checksummed
-from aot.measure.devices import Device
+from aot.measure.jobs import Device
 from aot.measure.results import Verdict, record_verdicts
 from aot.metrics.connection import connect
 from aot.metrics.counters import CompileCounts

@@ -12,8 +12,7 @@ from aot.fleet import client, messages
 from aot.fleet.broker import Broker, Worker
 from aot.fleet.messages import Answer, MalformedJob, Ticket
 from aot.jobs.outcome import CompileResult
-from aot.measure.devices import Device
-from aot.measure.jobs import MeasureJob, MeasureSettings
+from aot.measure.jobs import Device, MeasureJob, MeasureSettings
 from aot_worker.transport import Transport
 
 TICKET = Ticket("b", 3)

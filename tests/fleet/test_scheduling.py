@@ -11,7 +11,7 @@ from aot.fleet import scheduler
 from aot.fleet.broker import Broker, Worker, queue_lists
 from aot.fleet.messages import Answer, Ticket
 from aot.fleet.scheduler import CeleryExecutor
-from aot.measure.devices import Device
+from aot.measure.jobs import Device
 
 QUEUE = "aot.measure.any.host"
 WINDOW = 7  # for one slot

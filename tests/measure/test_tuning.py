@@ -7,7 +7,7 @@ from measure.planted import plant
 from projects import Project, counts, run
 
 from aot.measure import local
-from aot.measure.devices import Device
+from aot.measure.jobs import Device
 from aot.measure.results import Verdict
 from aot.tuning.autotune import choose
 

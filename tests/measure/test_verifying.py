@@ -18,8 +18,7 @@ from projects import ROOT, Project, counts, damage, python, wait_for
 
 import aot
 from aot.measure import device_runner, local
-from aot.measure.devices import Device
-from aot.measure.jobs import MeasureSettings
+from aot.measure.jobs import Device, MeasureSettings
 from aot.releases.verify import verify
 from aot.store import open_store, tags
 from aot.store.build_logs import read_log
