@@ -31,7 +31,7 @@ from aot.errors import (
 if TYPE_CHECKING:
     from aot.loader.release import Kernels, open
 
-__version__ = "0.4.0"
+__version__ = "0.5.0"
 
 __all__ = [
     "AotError",

@@ -73,13 +73,14 @@ class ProcessCache:
             if is_real := self.bypass(pending.compiler, pending.kernel, str(error).rstrip(".")):
                 pending.compile()
             return is_real
-        outcome = self._lookup.run(pending)
-        # A compile that failed is left out, as it would fail a build.
-        is_reported = outcome.is_late and os.environ.get("AOT_METRICS_URL")
         is_new = self.settings.record and key not in self._recorded
+        # A compiler that is a program may be running already, so this is done meanwhile.
+        record = self._describe(pending) if is_new and not isinstance(pending, Result) else None
+        outcome = self._lookup.run(pending)  # A compile that fails is left out of the record.
+        is_reported = outcome.is_late and os.environ.get("AOT_METRICS_URL")
         if isinstance(pending, Result) and (outcome.counts.refusals or self.settings.arch):
             is_new = is_reported = False  # There is no result to record.
-        record = self._describe(pending) if is_new or is_reported else Record()
+        record = record or (self._describe(pending) if is_new or is_reported else Record())
         if is_new:
             self._record(record)
             self._recorded.add(key)

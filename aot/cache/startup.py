@@ -26,9 +26,17 @@ def activate() -> None:
     for name, (module, _) in COMPILERS.items():
         if module:
             after_import(module, _starter(name))
+    after_import("vllm.envs", _keep_vllms_key)
     if os.environ.get("AOT_JIT_RECORD") or os.environ.get("AOT_JIT_RELEASE"):
         for name, module in GRAPH_CACHES.items():
             after_import(module, _graph_starter(name))
+
+
+def _keep_vllms_key(envs: object) -> None:
+    """vLLM keys its graphs on CUDA_HOME, so it gets the user's own, and not nvcc's wrapper's."""
+    own, home = os.environ.get("AOT_OWN_CUDA_HOME"), os.environ.get("CUDA_HOME")
+    if own is not None and os.path.isdir(f"{home}/aot-bin"):
+        getattr(envs, "environment_variables", {})["CUDA_HOME"] = lambda: own or None
 
 
 @functools.cache

@@ -2,6 +2,7 @@
 
 import functools
 import importlib
+import operator
 import re
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -18,6 +19,8 @@ Fields = dict[str, str]
 # A `tuning` is measured, so machines could differ in it. There the first writer wins.
 Kind = Literal["compile", "direct", "internal", "tuning"]
 _RESULT = "result-"
+# The members of each module and class, when `foreign_patches` last found no patch among them.
+_unpatched: dict[object, tuple[object, ...]] = {}
 
 
 class Pending(Protocol):
@@ -169,6 +172,10 @@ def foreign_patches(modules: Iterable[str], *packages: str) -> Iterator[str]:
     for module in filter(None, map(sys.modules.get, modules)):
         classes: list[Any] = [one for one in list(vars(module).values()) if isinstance(one, type)]
         for owner in (module, *(one for one in classes if one.__module__ == module.__name__)):
-            for name, value in list(vars(owner).items()):
-                if is_foreign(getattr(value, "__func__", value)):
-                    yield f"{owner.__name__}.{name}"
+            members, known = vars(owner).copy(), _unpatched.get(owner, ())
+            if len(members) != len(known) or any(map(operator.is_not, members.values(), known)):
+                for name, value in members.items():
+                    if is_foreign(getattr(value, "__func__", value)):
+                        yield f"{owner.__name__}.{name}"
+                        members = {}
+                _unpatched[owner] = tuple(members.values())

@@ -18,6 +18,7 @@ SECTIONS = {
         *(nodes.vllm_dense, nodes.vllm_hybrid, nodes.vllm_hybrid_fp8),
         *(nodes.linear_attention, nodes.torch_compile),
         *(drop_in.drop_in, remote.drop_in_s3, drop_in.drop_in_launch, serving.serving),
+        *(drop_in.many_triton_hits, drop_in.nvcc_hit, drop_in.overhead),
         *(running.start, remote.reporting, running.start_with_torch, running.libraries),
         *(running.launch, running.bandwidth, building.build, building.scaling),
     )

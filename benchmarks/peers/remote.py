@@ -8,6 +8,7 @@ import tempfile
 import threading
 import time
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from pathlib import Path
@@ -22,8 +23,8 @@ from benchmarks.peers.running import Samples, interleave
 sys.path.append(str(ROOT / "examples"))
 import services
 
-KERNELS, LATENCY_SECONDS = 500, 0.02
-_START_ROUNDS, _S3_ROUNDS = 61, 5
+KERNELS, LATENCY_SECONDS = 5000, 0.02
+_START_ROUNDS, _FILLERS = 61, 4
 _PACKAGE = """\
 from cutlass import cute
 
@@ -62,33 +63,40 @@ def drop_in_s3(machine: Machine) -> Samples:
     (packages / "many_scales.py").write_text(_PACKAGE)
     aot, store = (machine.python, "-m", "aot"), ("--store", f"s3://{services.BUCKET}/many")
 
-    def run(env: dict[str, str], disk: str, *options: object) -> Any:
-        program = machine.python, PROGRAMS / "many_kernels.py", KERNELS
+    def run(env: dict[str, str], disk: str, part: range, *options: object) -> Any:
+        program = machine.python, PROGRAMS / "many_kernels.py", part.start, part.stop, part.step
         started = time.monotonic()
         printed = machine.run(
             *(*aot, "run", *store, *options, "--", *program),
             **{"PYTHONPATH": packages, "XDG_CACHE_HOME": disk, **env},
         )
         found = json.loads(printed)
-        times = {"": found["finished_at"] - started, ", to exit": time.monotonic() - started}
+        times = {"": found["finished_at"] - started, ", in hits": found["seconds"]}
         return found["stats"]["hits"], times
 
-    def served(env: dict[str, str], disk: str | None, *options: object) -> Any:
-        hits, times = run(env, disk or empty(), "--on-miss", "error", *options)
-        if hits != KERNELS:
-            raise RuntimeError(f"only {hits} of {KERNELS} kernels were hits")
+    def served(env: dict[str, str], disk: str | None, count: int, *options: object) -> Any:
+        hits, times = run(env, disk or empty(), range(count), "--on-miss", "error", *options)
+        if hits != count:
+            raise RuntimeError(f"only {hits} of {count} kernels were hits")
         return times
 
     with _running(machine, services.S3) as s3, _distant(s3.port) as port:
         filled, record = empty(), Path(empty(), "all.record")
-        run(s3.env(), filled, "--record", record)
+        parts = [range(first, KERNELS, _FILLERS) for first in range(_FILLERS)]
+        with ThreadPoolExecutor() as pool:
+            list(pool.map(lambda part: run(s3.env(), filled, part, "--record", record), parts))
+        run(s3.env(), empty(), range(KERNELS))  # The store learns the order of the kernels.
         machine.run(*aot, "build", record, *store, XDG_CACHE_HOME=filled, **s3.env())
         sides = {
-            f"{source}, {state} disk": partial(served, s3.env(port=port), disk, *options)
+            f"{source}, {state} disk": partial(served, s3.env(port=port), disk, KERNELS, *options)
             for source, options in (("cache", ()), ("release", ("--release", "latest")))
-            for state, disk in (("empty", None), ("warm", empty()))
+            for state, disk in (("empty", None), ("warm", filled))
         }
-        runs = interleave(machine, _S3_ROUNDS, sides)
+        sides["a tenth"] = partial(served, s3.env(port=port), filled, KERNELS // 10)
+        machine.run(
+            *aot, "run", *store, "--release=latest", "true", XDG_CACHE_HOME=filled, **s3.env()
+        )
+        runs = interleave(machine, machine.start_rounds, sides, warm_up=False)
     return {
         name + part: [one[part] for one in side] for name, side in runs.items() for part in side[0]
     }

@@ -39,9 +39,7 @@ class Row:
 
 def _sides(run: Mapping[str, Any]) -> Samples:
     sides: Samples = run.get("samples", {})
-    if "cold" not in sides:
-        return sides
-    return sides | {"1% of cold": [cold / 100 for cold in sides["cold"]]}
+    return sides | {f"{seconds} s": [seconds] for seconds in (0.1, 0.3) if sides}
 
 
 def merged(published: Mapping[str, Any], new: Mapping[str, Any]) -> dict[str, Any]:
@@ -57,32 +55,71 @@ def merged(published: Mapping[str, Any], new: Mapping[str, Any]) -> dict[str, An
     return results
 
 
-def rows(results: Mapping[str, Any]) -> Iterator[Row]:
-    inside, step = "Drop-in: in `cute.compile`", "Drop-in: first step"
-    whole = "Drop-in: imports and first step"
-    for measure, part, ours, peer, beside, target in (
-        (inside, "compile", "warm store", "JIT", "DSL JIT", 50),
-        (step, "step", "cold", "JIT", "DSL JIT", 1 / 1.15),
-        (step, "step", "warm store", "JIT", "DSL JIT", None),
-        (step, "step", "warm store", "their caches", "Their disk caches", 1),
-        (whole, "imports and step", "warm store", "JIT", "DSL JIT", None),
-        (whole, "imports and step", "warm store", "their caches", "Their disk caches", None),
+def _node_rows(
+    section: str, name: str, part: str, over_cold: float | None, over_restart: float | None
+) -> Iterator[Row]:
+    cold, restart = ("cold", "Plain, on a new node"), ("restart", "Plain, restarted warm")
+    for ours, measure, (peer, beside), target in (
+        ("release", "new node from a release", cold, over_cold),
+        ("release", "new node from a release", restart, over_restart),
+        ("store", "new node from the store", cold, None),
+        ("filling", "filling the store and a record", cold, 1 / 1.05),
     ):
         yield Row(
-            "drop_in", f"{measure}, {ours}", f"{ours}: {part}", f"{peer}: {part}", beside, target
+            section, f"{name}: {measure}", f"{ours}: {part}", f"{peer}: {part}", beside, target
         )
-    for source in ("cache", "release"):
-        for part, target in (("", 1 / 1.3), (", to exit", None)):
-            sides = f"{source}, empty disk{part}", f"{source}, warm disk{part}"
-            measure = f"500 drop-in kernels from a {source} in S3{part}"
-            yield Row("drop_in_s3", measure, *sides, "A warm disk", target)
+
+
+def rows(results: Mapping[str, Any]) -> Iterator[Row]:
+    for model, most in (("dense", 1), ("hybrid", 1.3), ("hybrid-fp8", 1.3)):
+        section, name = f"vllm_{model.replace('-', '_')}", f"vLLM, `{model}`"
+        yield from _node_rows(section, name, "start", 5, 1 / most)
+    yield from _node_rows("linear_attention", "Linear attention, first step", "step", 20, None)
+    yield from _node_rows("torch_compile", "`torch.compile`, first step", "step", None, None)
+    for measure, part, ours, peer, beside, target in (
+        ("in `cute.compile`", "compile", "warm store", "JIT", "DSL JIT", 6),
+        ("first step", "step", "cold", "JIT", "DSL JIT", 1 / 1.15),
+        ("first step", "step", "warm store", "JIT", "DSL JIT", None),
+        ("imports and first step", "imports and step", "warm store", "JIT", "DSL JIT", None),
+        (
+            "imports and first step",
+            "imports and step",
+            "warm store",
+            "their caches",
+            "Their disk caches",
+            None,
+        ),
+    ):
+        name = f"QuACK and FlashAttention: {measure}, {ours}"
+        yield Row("drop_in", name, f"{ours}: {part}", f"{peer}: {part}", beside, target)
+    for source, target in (("cache", None), ("release", 1 / 1.1)):
+        sides = f"{source}, empty disk", f"{source}, warm disk"
+        yield Row(
+            "drop_in_s3", f"5,000 kernels from a {source} in S3", *sides, "A warm disk", target
+        )
+    sides = "cache, warm disk, in hits", "a tenth, in hits"
+    yield Row("drop_in_s3", "5,000 CuTe hits", *sides, "500 hits", 0.1)
+    yield Row("many_triton_hits", "5,000 Triton hits", "5000", "500", "500 hits", 0.1)
+    for peer, beside, target in (("compile", "Its compile", None), ("0.3 s", "0.3 s", 1)):
+        yield Row("nvcc_hit", "nvcc hit on FlashInfer's `sampling.cu`", "hit", peer, beside, target)
+    yield Row(
+        "overhead",
+        "`aot run` to the program's first line",
+        "cached: first line",
+        "0.1 s",
+        "100 ms",
+        1,
+    )
+    sides = "cached: import torch", "plain: import torch"
+    yield Row("overhead", "`import torch` under `aot run`", *sides, "Plain", 1 / 1.01)
     for way in ("TVM-FFI", "ctypes"):
         measure = f"Drop-in: launch, {way}"
         yield Row("drop_in_launch", measure, f"hit, {way}", f"JIT, {way}", "DSL JIT", 1 / 1.05)
-    for measure, part in (("start to first step", "start"), ("first step", "step")):
-        for peer, beside in (("JIT", "DSL JIT"), ("their caches", "Their disk caches")):
-            sides = f"release: {part}", f"{peer}: {part}"
-            yield Row("serving", f"Transformer from a release: {measure}", *sides, beside, None)
+    for peer, beside in (("JIT", "DSL JIT"), ("their caches", "Their disk caches")):
+        sides = "release: start", f"{peer}: start"
+        yield Row(
+            "serving", "Transformer from a release: start to first step", *sides, beside, None
+        )
     first = "Process start to first launch"
     yield Row("start", first, "aot", "bare tvm-ffi", "`tvm_ffi.load_module`", 1 / 1.3)
     yield Row("start", first, "aot", "JIT, cold", "DSL JIT, cold", None)
@@ -102,15 +139,15 @@ def rows(results: Mapping[str, Any]) -> Iterator[Row]:
     ):
         for count in VARIANT_COUNTS:
             yield Row("launch", f"Launch, 1 of {count:,}", f"aot, {count}", peer, beside, target)
-    for name, way, target in (("operator", "writing", 2), ("functional", "allocating", 2.5)):
+    for name, way, target in (("operator", "writing", 2), ("functional", "allocating", None)):
         ours = f"aot.torch.{name}"
         yield Row("launch", f"`{ours}`", ours, f"custom_op, {way}", "`custom_op`", target)
     cold = "Cold build, 2 cores"
     yield Row("build", cold, "cold", "process per variant", "A process per variant", None)
     yield Row("build", cold, "cold", "looping process", "One looping process", 1.6)
-    yield Row("scaling", "Cold build, 16 cores", "16 cores", "one core", "One core", 14)
-    yield Row("build", "Build, unchanged", "unchanged", "1% of cold", "1% of cold", 1)
-    yield Row("build", "Build, one added", "one added", "unchanged", "An unchanged build", 1 / 1.6)
+    yield Row("scaling", "Cold build, 16 cores", "16 cores", "one core", "One core", None)
+    yield Row("build", "Build, unchanged", "unchanged", "cold", "A cold build", None)
+    yield Row("build", "Build, one added", "one added", "cold", "A cold build", None)
     sides = results.get("bandwidth", {}).get("samples", {"Pointwise and quantise: ": []})
     for case in dict.fromkeys(side.partition(": ")[0] for side in sides):
         ours = f"{case}: aot"

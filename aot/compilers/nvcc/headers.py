@@ -4,12 +4,14 @@ A scan still holds if each of its files has the same content, and the folders th
 searches hold the same names. Then no header can be found earlier, or by `__has_include`, than was.
 """
 
+import functools
 import json
+import operator
 import os
 import re
 import shutil
 import subprocess
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -79,9 +81,15 @@ class Places:
         return [inside, [real.index(one) for one in real]]
 
     def is_library(self, path: str) -> bool:
-        real = os.path.realpath(path) + "/"
-        homes = (os.path.realpath(one) + "/" for one in self.own)
-        return bool(_LIBRARY.search(f"{path}/")) or real.startswith(("/usr/", *homes))
+        return bool(_LIBRARY.search(f"{path}/")) or is_inside(path, ["/usr", *self.own])
+
+
+# A compile asks this of a thousand headers, several times.
+real_path = functools.cache(os.path.realpath)
+
+
+def is_inside(path: str, folders: Iterable[str]) -> bool:
+    return f"{real_path(path)}/".startswith(tuple(f"{real_path(one)}/" for one in folders))
 
 
 def host_compiler(command: Command) -> str:
@@ -142,16 +150,16 @@ def find(
             return found, False
         if not found.names:
             return _scan(command, nvcc, places), False
-        if (now := current(found, places)) == found:
+        now = found._replace(files=digests(found, places), names=_names(found, places))
+        if now == found:
             return found, True
         # Entries never change, so the scan of these other files has a key of its own.
         state = digest_json([state, now.files, now.names])
 
 
-def current(scan: Scan, places: Places) -> Scan:
-    """Return the scan with its files' and its folders' digests as they are now."""
-    files = {name: _digest(places.real(name)) for name in scan.files}
-    return scan._replace(files=files, names=_names(scan, places))
+def digests(scan: Scan, places: Places) -> dict[str, str]:
+    """Return those that the scan's files have now."""
+    return {name: _digest(places.real(name)) for name in scan.files}
 
 
 def list_files(command: Command, nvcc: str) -> list[str]:
@@ -163,20 +171,18 @@ def list_files(command: Command, nvcc: str) -> list[str]:
 
 def _scan(command: Command, nvcc: str, places: Places) -> Scan:
     paths, system = list_files(command, nvcc), system_folders(command.host_compiler)
-    standard = tuple(os.path.realpath(one) + "/" for one in [*system, *places.own])
     files, leaving, asked = {}, set[str](), set[str]()
     for path in paths:
         data = Path(path).read_bytes()
         files[places.portable(path)] = digest(data)
-        if not os.path.realpath(path).startswith(standard) and _UNSEEN.search(data):
+        if not is_inside(path, [*system, *places.own]) and _UNSEEN.search(data):
             raise NotUnderstood(f"{os.path.basename(path)} uses the time, or embeds a file")
         leaving.update(map(os.fsdecode, _LEAVING.findall(data)))
         asked.update(map(os.fsdecode, _ASKED.findall(data)))
     folders = [one or "." for one in (*command.folders, *places.own, *system)]
     # A quoted name is first looked for beside the file that has it.
     beside = sorted({os.path.dirname(path) or "." for path in paths})
-    inside = tuple(os.path.realpath(one) + "/" for one in folders)
-    folders += [one for one in beside if not f"{os.path.realpath(one)}/".startswith(inside)]
+    folders += [one for one in beside if not is_inside(one, folders)]
     starts = [*folders, *beside]
     others = {places.portable(os.path.join(one, name)) for name in leaving for one in starts}
     present = (os.path.join(one, name) for name in asked for one in starts)
@@ -216,32 +222,28 @@ def system_folders(compiler: str) -> list[str]:
 def _names(scan: Scan, places: Places) -> str:
     read = {os.path.splitext(name)[1] for name in scan.files}
     ignored = tuple(suffix for suffix in _PRODUCTS if suffix not in read)
-    names, seen = [], set[str]()
+    names, seen = list[str](), set[str]()
+
+    def walk(folder: str, label: str) -> None:
+        if folder in seen or len(names) > _MOST_NAMES:
+            return
+        seen.add(folder)
+        entries = []
+        with suppress(OSError), os.scandir(folder) as found:
+            entries = sorted(found, key=operator.attrgetter("name"))
+        for entry in entries:
+            if is_link := entry.is_symlink():
+                names.append(f"{label}{entry.name} {os.readlink(entry)} {os.path.exists(entry)}")
+            if entry.is_dir():
+                walk(real_path(entry.path) if is_link else entry.path, f"{label}{entry.name}/")
+            elif not entry.name.endswith(ignored) and not entry.name.startswith(".ninja"):
+                names.append(label + entry.name)
+
     for folder in scan.folders:
         names.append(folder)
-        for name in _walk(os.path.realpath(places.real(folder)), "", ignored, seen):
-            names.append(name)
-            if len(names) > _MOST_NAMES:
-                return ""
+        walk(real_path(places.real(folder)), "")
     names += (name for name in scan.others if os.path.exists(places.real(name)))
-    return digest(os.fsencode("\n".join(names)))
-
-
-def _walk(folder: str, label: str, ignored: tuple[str, ...], seen: set[str]) -> Iterator[str]:
-    if folder in seen:
-        return
-    seen.add(folder)
-    entries: Iterable[os.DirEntry[str]] = ()
-    with suppress(OSError), os.scandir(folder) as found:
-        entries = sorted(found, key=lambda entry: entry.name)
-    for entry in entries:
-        if entry.is_symlink():
-            yield f"{label}{entry.name} {os.readlink(entry)} {os.path.exists(entry)}"
-        if entry.is_dir():
-            inner = os.path.realpath(entry) if entry.is_symlink() else entry.path
-            yield from _walk(inner, f"{label}{entry.name}/", ignored, seen)
-        elif not entry.name.endswith(ignored) and not entry.name.startswith(".ninja"):
-            yield label + entry.name
+    return digest(os.fsencode("\n".join(names))) if len(names) <= _MOST_NAMES else ""
 
 
 def _digest(path: str) -> str:

@@ -99,7 +99,7 @@ class PendingCommand:
 
     def compile(self) -> Files | None:
         done, self.started = self._call.finish(), self._call.started
-        if headers.current(self._scan, self._places).files != self._scan.files:
+        if headers.digests(self._scan, self._places) != self._scan.files:
             return None  # A file changed meanwhile, so the key is not this output's.
         paths = map(self._places.real, (*self._scan.files, *self._scan.found))
         since = self._call.started_at - _TICK_NS

@@ -23,15 +23,13 @@ _TOOLKIT = "<toolkit>"
 
 
 def unit(command: Command, places: Places, scan: Scan, host: str) -> Files:
-    own = [os.path.realpath(folder) for folder in places.own]
-    system = [os.path.realpath(one) for one in headers.system_folders(command.host_compiler)]
+    own, system = headers.real_path(places.own[0]), headers.system_folders(command.host_compiler)
 
     def provided(path: str) -> str | None:
         """Return where a worker has its own copy of `path`, if it does."""
-        real = Path(os.path.realpath(path))
-        if real.is_relative_to(own[0]):
-            return f"{_TOOLKIT}/{real.relative_to(own[0])}"
-        return str(real) if any(map(real.is_relative_to, system)) else None
+        if headers.is_inside(path, [own]):
+            return _TOOLKIT + headers.real_path(path).removeprefix(own)
+        return headers.real_path(path) if headers.is_inside(path, system) else None
 
     paths = [places.real(name) for name in (*scan.order, *scan.found)]
     files = {f"file {os.path.abspath(p)}": Path(p).read_bytes() for p in paths if not provided(p)}

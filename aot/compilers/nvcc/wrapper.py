@@ -33,7 +33,7 @@ def environment(env: Mapping[str, str], home: str) -> dict[str, str]:
     homes = {name: env[name] for name in toolkit.HOMES if env.get(name)}
     for name, folder in (homes or ({} if nvcc else {"CUDA_HOME": toolkit.DEFAULT_HOME})).items():
         if os.access(own := f"{folder}/bin/nvcc", os.X_OK) and not _is_wrapper(own):
-            found[name] = _mirror(own, home)
+            found |= {name: _mirror(own, home), f"AOT_OWN_{name}": env.get(name, "")}
     for name in _PROGRAMS:
         if os.path.isabs(own := env.get(name, "")) and os.path.isfile(own) and not _is_wrapper(own):
             found[name] = f"{_mirror(own, home)}/bin/nvcc"

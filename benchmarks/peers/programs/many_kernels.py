@@ -1,6 +1,6 @@
-"""Compile and launch many small host kernels of an installed package: many_kernels.py COUNT
+"""Compile and launch many small host kernels: many_kernels.py START STOP STEP
 
-It prints the monotonic clock after the last launch, and the drop-in cache's counts.
+It prints the monotonic clock after the last launch, the loop's seconds, and the cache's counts.
 """
 
 import json
@@ -13,10 +13,11 @@ from many_scales import Scale
 
 import aot.jit
 
-x = np.ones(4, np.float32)
-for factor in range(int(sys.argv[1])):
+x, started = np.ones(4, np.float32), time.monotonic()
+for factor in range(*map(int, sys.argv[1:])):
     y = np.zeros(4, np.float32)
     tensors = map(cute.runtime.from_dlpack, (x, y))
     cute.compile(Scale(factor), *tensors, options="--enable-tvm-ffi")(x, y)
     assert y[0] == factor
-print(json.dumps({"finished_at": time.monotonic(), "stats": aot.jit.stats()}))
+ended = time.monotonic()
+print(json.dumps({"finished_at": ended, "seconds": ended - started, "stats": aot.jit.stats()}))
