@@ -42,7 +42,7 @@ items:
           containers:
             - &worker
               name: worker
-              image: cute-aot-worker:0.4.0
+              image: cute-aot-worker:0.5.0
               args: [--jobs, "8"]
               envFrom:
                 - configMapRef: {name: aot}

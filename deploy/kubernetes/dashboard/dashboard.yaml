@@ -38,7 +38,7 @@ spec:
         seccompProfile: {type: RuntimeDefault}
       containers:
         - name: dashboard
-          image: cute-aot-dashboard:0.4.0
+          image: cute-aot-dashboard:0.5.0
           # Behind `kubectl port-forward` a browser reaches it, so it must check the Host header.
           args:
             - --allow-host=$(POD_IP)

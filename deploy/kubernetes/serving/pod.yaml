@@ -23,7 +23,7 @@ spec:
   containers:
     - name: server
       # Replace the image and the command with your server's. It needs cute-aot and libcudart.
-      image: cute-aot-worker:0.4.0
+      image: cute-aot-worker:0.5.0
       command: [python, -c, "import aot; kernels = aot.open('prod'); kernels.preload(); print(kernels)"]
       env:
         - {name: AOT_STORE, value: /kernels}
