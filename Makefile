@@ -54,6 +54,7 @@ test-full: setup
 	$(BIN)/python -m compileall -q aot worker
 	$(PYTEST)
 	$(BIN)/python tests/versions/matrix.py 4.8.0-cu13
+	for one in 3.6.0 3.7.1 3.9.0; do AOT_TEST_TRITON=$$one $(PYTEST) tests/triton_cache || exit; done
 
 coverage: setup
 	$(PYTEST) -m 'not full' --cov

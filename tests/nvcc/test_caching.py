@@ -94,6 +94,38 @@ def test_a_hit_elsewhere_has_nvccs_own_output_dependencies_and_messages(folder, 
     assert other.run(OBJECT.replace("STEP=0", "STEP=1")).reasons() == ["macro STEP is 1, and was 0"]
 
 
+def test_the_host_pass_and_the_host_compiler_are_inputs(folder):
+    folder.write("src/k.cu", '#ifndef __CUDA_ARCH__\n#include "host.h"\n#endif')
+    folder.write("other/g++", f'#!/bin/sh\nexec {shutil.which("g++")} -B$(dirname $0) "$@"')
+    folder.write("other/as", f'#!/bin/sh\nexec {shutil.which("as")} "$@"')
+    script = "chmod +x other/*; nvcc -c src/k.cu {} && strings k.o | grep word-"
+
+    def word(value, options=""):
+        folder.write("src/host.h", f'const char* word() {{ return "word-{value}"; }}')
+        done = folder.run(script.format(options))
+        return done.printed, *done.counts
+
+    assert [word(1), word(2), word(1)] == [("word-1", 0, 1), ("word-2", 0, 1), ("word-1", 1, 0)]
+    assert word(1, "-ccbin $PWD/other/g++") == ("word-1", 0, 1)
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "-ccbin=$(command -v g++) --cubin -O3 -lineinfo -arch=sm_90a -o $PWD/k $PWD/k.cu",
+        "-MD -MF k.d -Xcompiler -fPIC -gencode=arch=compute_90a,code=sm_90a -c k.cu -o k",
+    ],
+    ids=["TileLang", "SGLang"],
+)
+def test_a_command_that_runs_in_a_new_temporary_folder_hits(folder, command):
+    script = (
+        "top=$PWD; cd $(mktemp -d -p .); cp $top/src/k.cu .; "
+        f"$CUDA_HOME/bin/nvcc -I$top/second -I$CUDA_HOME/include -DSTEP=0 {command} && cksum k"
+    )
+    first, second = (folder.run(script) for _ in range(2))
+    assert (first.counts, second.counts, first.printed) == ((0, 1), (1, 0), second.printed)
+
+
 def test_a_source_that_names_its_own_path_gets_it(folder, tmp_path):
     script = "nvcc -c $PWD/src/k.cu && strings k.o | grep /src/k.cu"
     for one in (folder, Folder(tmp_path / "b", folder.toolkit)):

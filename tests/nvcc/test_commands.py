@@ -1,6 +1,7 @@
 """Which nvcc commands the cache answers for."""
 
 import shlex
+import subprocess
 
 import pytest
 
@@ -55,3 +56,11 @@ def test_anything_else_is_not(words):
 @pytest.mark.parametrize("words", ["--version", "-shared a.o -o a.so", "-E k.cu", "-M k.cu"])
 def test_a_question_or_a_link_is_no_compile(words):
     assert not compiles(words.split())
+
+
+@pytest.mark.parametrize("library", LIBRARIES)
+def test_nvcc_accepts_a_command_as_it_is_spelled_again(library, toolkit):
+    command = parse(shlex.split(LIBRARIES[library]), {})
+    words = [f"{toolkit}/bin/nvcc", "--dryrun", "-M", *command.arguments()]
+    done = subprocess.run(words, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr

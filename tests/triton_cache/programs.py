@@ -8,7 +8,6 @@ import sys
 from cache.machines import Site
 from projects import ROOT
 
-VERSIONS = "3.6.0", "3.7.1", "3.8.0", "3.9.0"
 # The one that vLLM pins, unless a run of the other versions names another.
 VERSION = os.environ.get("AOT_TEST_TRITON", "3.8.0")
 

@@ -34,7 +34,8 @@ _PRODUCTS = (".o", ".d", ".so", ".a", ".cubin", ".fatbin", ".log", ".lock", ".py
 _MOST_NAMES = 200_000
 # Libraries install and generate their sources here, at paths that differ between machines.
 _LIBRARY = re.compile(r"/(site-packages|dist-packages|\.(?!\.?/)[^/]+)/")
-_DEBUGGING = "--debug", "--device-debug", "--generate-line-info"
+# A debugger needs the right paths. Line information only names those of the first build.
+_DEBUGGING = "--debug", "--device-debug"
 
 
 class Scan(NamedTuple):
