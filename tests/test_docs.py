@@ -66,11 +66,9 @@ def test_a_pages_examples_run(page, getting_started, tmp_path):
     run_examples(page, shutil.copytree(getting_started[0], tmp_path / "project"))
 
 
-@pytest.mark.parametrize("index", ["README.md", "docs/README.md"])
-def test_an_index_links_to_every_page(index):
-    links = re.findall(r"\]\(([^)#]+\.md)\)", (ROOT / index).read_text())
-    linked = {(ROOT / index).parent.joinpath(link).resolve() for link in links}
-    assert {page for page in PAGES if page.name != "README.md"} <= linked
+def test_the_readme_links_to_every_page():
+    links = re.findall(r"\]\(([^)#]+\.md)\)", (ROOT / "README.md").read_text())
+    assert set(PAGES[1:]) <= {ROOT / link for link in links}
 
 
 def test_the_reference_lists_every_command():

@@ -12,7 +12,8 @@ from projects import ROOT
 VERSION = os.environ.get("AOT_TEST_TRITON", "3.8.0")
 
 PROLOGUE = """\
-import hashlib, json, os, sys, types
+import hashlib, json, os, sys, types, warnings
+warnings.filterwarnings("ignore", "TRITON_DEFAULT_FP_FUSION is unset")  # Triton 3.9 says this.
 import triton
 import triton.language as tl
 from triton.backends.compiler import GPUTarget
