@@ -74,7 +74,7 @@ services:
     depends_on:
       s3: {condition: service_healthy}
 
-  worker:
+  worker: &worker
     build: {context: .., dockerfile: deploy/Dockerfile.worker}
     command: [--jobs, "2"]
     environment: *aot
@@ -89,6 +89,13 @@ services:
       redis: {condition: service_healthy}
       bucket: {condition: service_completed_successfully}
     restart: unless-stopped
+
+  # docker compose up --detach --build triton
+  triton:
+    <<: *worker
+    build: {context: .., dockerfile: deploy/Dockerfile.triton}
+    profiles: [triton]
+    deploy: {replicas: 1}
 
   # docker compose run --rm client build .
   client:

@@ -3,20 +3,26 @@
 import json
 import re
 import sys
+import venv
+from contextlib import closing
+from functools import partial
 from pathlib import Path
 
 import pytest
 import yaml
-from deployment import images
+from deployment import images, kubernetes
+from fleets import Fleet
 from projects import ROOT, run
 from services import program
 from system_programs import need
+from triton_cache import programs
+from triton_cache.programs import triton_folder
 
 DEPLOY = ROOT / "deploy"
 BIN = Path(sys.executable).parent
 
 
-@pytest.mark.parametrize("name", ["Dockerfile.worker", "Dockerfile.client", "Dockerfile.dashboard"])
+@pytest.mark.parametrize("name", sorted(path.name for path in DEPLOY.glob("Dockerfile.*")))
 def test_hadolint_accepts_the_dockerfiles(name):
     done = run([BIN / "hadolint", DEPLOY / name])
     assert (done.returncode, done.stdout) == (0, "")
@@ -36,6 +42,40 @@ def test_compose_accepts_its_file_and_insists_on_passwords():
     assert (
         "set REDIS_PASSWORD" in run([*command, "config"], REDIS_PASSWORD="", S3_SECRET="s").stderr
     )
+
+
+def test_compose_and_kubernetes_have_a_triton_worker_that_is_off_by_default():
+    services = yaml.safe_load((DEPLOY / "compose.yaml").read_text())["services"]
+    assert services["triton"]["profiles"] == ["triton"]
+    assert services["triton"]["environment"] == services["worker"]["environment"]
+    deployment = kubernetes.named("Deployment", "aot-worker-triton")["spec"]
+    assert deployment["replicas"] == 0
+    (container,) = deployment["template"]["spec"]["containers"]
+    for name in (services["triton"]["build"]["dockerfile"], container["image"]):
+        assert images.load(name).entrypoint == ["aot-worker", "--compilers", "triton"]
+
+
+@pytest.mark.full
+def test_the_triton_images_packages_are_enough_to_build_a_record(tmp_path, monkeypatch):
+    script = dict(images.steps((DEPLOY / "Dockerfile.triton").read_text()))["RUN"]
+    own, triton = re.findall(r'"(.*?)"', script)
+    venv.create(tmp_path / "image", symlinks=True)
+    python = tmp_path / "image/bin/python"
+    install = [BIN / "uv", "pip", "install", "--python", python, "-c", ROOT / "constraints.txt"]
+    images.call(*install, "--editable", own.replace("/src", str(ROOT)), triton)
+    assert run([python, "-c", "import cutlass"]).returncode == 1
+
+    monkeypatch.setattr(programs, "triton_folder", partial(triton_folder, triton.split("==")[1]))
+    site, record = programs.TritonSite(tmp_path), tmp_path / "clear.record"
+    site.install("kernels", "@triton.jit\ndef clear(x):\n    tl.store(x, 0.0)\n")
+    site.run("from lib.kernels import clear\nclear[(1,)](X)", options=("--record", record))
+    (tmp_path / "fleet").mkdir()
+    with closing(Fleet(tmp_path / "fleet", None)) as fleet:
+        with monkeypatch.context() as patch:
+            patch.setattr(sys, "executable", str(python))
+            # The image has no C compiler either.
+            fleet.start(1, *images.load("cute-aot-triton").entrypoint[1:], PATH=str(python.parent))
+        assert fleet.json("build", record, AOT_BROKER=fleet.redis.url)["compiled"] == 1
 
 
 def test_seaweedfs_has_no_network_and_is_reached_through_its_socket():

@@ -104,6 +104,24 @@ items:
                 requests: {cpu: 500m, memory: 4Gi}
                 limits: {cpu: "4", memory: 16Gi}
 
+  # Builds recorded Triton kernels, and has no CuTe DSL. Set `replicas`.
+  - apiVersion: apps/v1
+    kind: Deployment
+    metadata:
+      name: aot-worker-triton
+    spec:
+      replicas: 0
+      selector:
+        matchLabels: {app: aot-worker, pool: triton}
+      template:
+        metadata:
+          labels: {app: aot-worker, pool: triton, aot-broker-access: "true"}
+        spec:
+          <<: *pod
+          containers:
+            - <<: *worker
+              image: cute-aot-triton:0.5.0
+
   # Verifies and tunes. Each pod holds a GPU, so that nothing disturbs its timings. Set `replicas`.
   - apiVersion: apps/v1
     kind: Deployment

@@ -220,6 +220,14 @@ def test_the_pods_pass_their_probes_and_build(stack, secrets, broker):
     assert [pod.stop() for pod in (cpu, gpu)] == [0, 0]
 
 
+def test_the_triton_workers_start_with_no_dsl(stack, secrets, broker):
+    (service,) = stack.up("triton")
+    for worker in (service, Pod("Deployment", "aot-worker-triton", secrets).up()):
+        assert worker.execute("python", "-c", "import cutlass").returncode == 1
+        assert worker.output("aot-worker", "--print-queue").startswith("aot.")
+        assert worker.stop() == 0
+
+
 def test_the_measuring_pod_finds_a_driver_where_gke_mounts_it(secrets, broker):
     (STATE / "nvidia/lib64").mkdir(parents=True)
     compile_c(DRIVER, STATE / "nvidia/lib64/libcuda.so.1", "-shared", "-Wl,-soname,libcuda.so.1")

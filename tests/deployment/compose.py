@@ -19,7 +19,7 @@ _KNOWN = {
 
 def read(**variables):
     files = [f"--file={ROOT}/deploy/{name}.yaml" for name in ("compose", "compose.dashboard")]
-    command = program("docker-compose"), *files, "--profile=client", "config", "--format=json"
+    command = program("docker-compose"), *files, "--profile=*", "config", "--format=json"
     env = {**os.environ, **PASSWORDS, **variables}
     return json.loads(images.call(*command, env=env))["services"]
 

@@ -9,6 +9,7 @@ import subprocess
 import sys
 from dataclasses import dataclass, field
 from pathlib import Path
+from string import Template
 
 import services
 from projects import ROOT
@@ -59,13 +60,22 @@ def call(*command, **options):
     return done.stdout
 
 
+def steps(text):
+    """Each instruction of a Dockerfile, with the defaults of its build arguments filled in."""
+    lines, defaults = re.sub(r"\\\n", "", re.sub(r"(?m)^\s*#.*\n", "", text)).splitlines(), {}
+    for word, rest in (line.split(None, 1) for line in lines if line.strip()):
+        if word == "ARG":
+            defaults.update([rest.split("=", 1)])
+        else:
+            yield word, Template(rest).safe_substitute(defaults)
+
+
 def load(name, *, build=False):
     """The image that a file of `deploy/` names. Unless `build` is set, it was built earlier."""
     own = re.fullmatch(r"(?:deploy/Dockerfile\.|cute-aot-)(\w+)(:.*)?", name)
     text = (ROOT / f"deploy/Dockerfile.{own[1]}").read_text() if own else STAND_INS[name]
     image = Image(WORK / "images" / (own[1] if own else re.sub(r"\W", "-", name)))
-    lines = re.sub(r"\\\n", "", re.sub(r"(?m)^\s*#.*\n", "", text)).splitlines()
-    for word, rest in (line.split(None, 1) for line in lines if line.strip()):
+    for word, rest in steps(text):
         if word == "ENV":
             image.env |= dict(pair.split("=", 1) for pair in shlex.split(rest))
         elif word in ("USER", "WORKDIR"):
