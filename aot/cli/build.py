@@ -23,7 +23,7 @@ from aot.errors import BuildError
 @command(
     option("paths", nargs="+", metavar="PATH", help="a manifest, a folder of them, or a record"),
     option("--tag", default="latest", help="the tag to move (latest)"),
-    option("--arch", action="append", help="build only this architecture; may be repeated"),
+    option("--arch", action="append", help="only this architecture of manifests; may be repeated"),
     JOBS,
     BROKER,
     TOOLCHAIN,

@@ -61,6 +61,6 @@ TOOLCHAIN = option(
     "--toolchain",
     action="append",
     metavar="NAME",
-    help="one of the fleet's toolchains, by its digest or a platform such as x86_64-cu12; "
-    "a build takes several",
+    help="a toolchain of the CuTe DSL, by its digest or a platform such as x86_64-cu12; "
+    "a build on a fleet takes several",
 )

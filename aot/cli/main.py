@@ -37,7 +37,9 @@ class _Terminated(KeyboardInterrupt):
 
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
-        prog="aot", description="Build CuTe DSL kernels ahead of time, and manage their releases."
+        prog="aot",
+        description="Cache the compiles of the CuTe DSL, Triton and nvcc, build kernels ahead of "
+        "time, and manage their releases.",
     )
     parser.add_argument("--version", action="version", version=f"cute-aot {__version__}")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")

@@ -13,7 +13,7 @@ from aot.errors import UsageError
 from aot.store import open_store, tags
 
 KEEP_REST = flag("--keep-rest", "keep what the tag serves and the new release lacks")
-DROP = flag("--drop", "stop serving the kernels and architectures that the new release lacks")
+DROP = flag("--drop", "stop serving what the tag serves and the new release lacks")
 _KEY_HELP = "an Ed25519 private key to sign with; may be repeated"
 SIGN = option("--sign", action="append", metavar="KEYFILE", help=_KEY_HELP)
 
@@ -79,9 +79,9 @@ def sign(args: Namespace) -> Report:
     flag("--apply", "delete, instead of only reporting"),
     flag("--releases", "also remove releases that no tag keeps"),
     option("--cache-days", type=float, metavar="N", help="days to keep cache entries (30)"),
-    option("--record-days", type=float, metavar="N", help="days to keep build records (90)"),
+    option("--record-days", type=float, metavar="N", help="days to keep build logs (90)"),
     option("--release-days", type=float, metavar="N", help="days to keep unused releases (30)"),
-    option("--keep", type=int, metavar="N", help="keep each tag's last N releases (5)"),
+    option("--keep", type=int, metavar="N", help="keep releases in a tag's last N moves (5)"),
 )
 def gc(args: Namespace) -> Report:
     """Report old data that can be removed from the store. With --apply, delete it."""

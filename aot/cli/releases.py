@@ -129,7 +129,7 @@ def fetch(args: Namespace) -> Report:
 
 @command(
     option("ref", metavar="REF", help="a tag or a digest"),
-    option("folder", metavar="DIR", help="a new or empty folder, or any folder for wheels"),
+    option("folder", metavar="DIR", help="an empty folder or s3:// prefix; any folder for wheels"),
     flag("--wheel", "write a wheel for each platform, for `pip install`"),
     option("--name", help="the wheel's name (aot-kernels)"),
     option("--version", help="the wheel's version (the time at which the tag moved)"),

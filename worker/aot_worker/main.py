@@ -25,7 +25,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--store", default=env("AOT_STORE"), help="default: $AOT_STORE")
     add("--jobs", "-j", type=int, metavar="N", help="compiles at once (default: the cores)")
     add("--name", default=socket.gethostname(), help="in logs and records (default: the host's)")
-    add("--compilers", metavar="NAME,NAME", help="default: all that are installed")
+    add("--compilers", metavar="NAME,NAME", help="of cute, triton, nvcc (default: all installed)")
     add("--measure-only", action="store_true", help="verify and tune, and take no compiles")
     add(
         "--health",
