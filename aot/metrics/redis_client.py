@@ -128,7 +128,7 @@ def lasting_advice(error: Exception) -> str | None:
     if isinstance(error, redis.AuthenticationError):
         return "Check the user and the password"
     if isinstance(error, redis.exceptions.NoPermissionError) or "NOPERM" in text:
-        return "Give its user the ACL rules in docs/guides/fleet.md"
+        return "Give its user the ACL rules in docs/guides/deploying.md"
     if "CERTIFICATE_VERIFY_FAILED" in text:
         return "Use the host name in its certificate, and name a private CA with ?ssl_ca_certs=FILE"
     if "DB index is out of range" in text:

@@ -18,7 +18,7 @@ from aot.metrics.report import ProcessReport, Request, check_writable, write
 from aot.metrics.script import SCRIPT
 
 OLDEST = "oldest/redis-server"
-RULES = dict(re.findall(r"ACL SETUSER (\w+) (.*)", (ROOT / "docs/guides/fleet.md").read_text()))
+RULES = dict(re.findall(r"ACL SETUSER (\w+) (.*)", (ROOT / "docs/guides/deploying.md").read_text()))
 LAUNCH_AND_MISS = """
     import contextlib, sys, numpy as np, aot, aot.metrics
     shift = aot.open(store=sys.argv[1])["shift"]
