@@ -3,8 +3,8 @@
 import os
 import time
 from collections.abc import Callable
-from contextlib import AbstractContextManager, suppress
-from functools import partial
+from contextlib import AbstractContextManager, nullcontext, suppress
+from functools import cached_property, partial
 from typing import TypeVar
 
 from aot.base.background import WRITES
@@ -24,7 +24,8 @@ T = TypeVar("T")
 
 # `aot gc` goes by the time of writing, so an entry that is still in use is written again.
 _REFRESH_SECONDS = 7 * 86400
-_COMPILE_WAIT_SECONDS = 600
+# Ranks that wait must still reach their next collective within NCCL's timeout of 600 s.
+_COMPILE_WAIT_SECONDS = 300
 _HISTORY_LENGTH = 32
 _LOST = Miss("it was compiled before, and its entry has been removed or damaged")
 
@@ -87,7 +88,14 @@ class Entries:
 
     def compiling(self, pending: Pending) -> AbstractContextManager[None]:
         """Let one of the threads and processes that share the disk cache compile this."""
-        return self._disk.turn(self._toolchains.key(pending, portable=False), _COMPILE_WAIT_SECONDS)
+        if not self._is_worth_waiting:
+            return nullcontext()
+        key = self._toolchains.key(pending, portable=False)
+        return self._disk.turn(key, f"compiling {pending.kernel}", _COMPILE_WAIT_SECONDS)
+
+    @cached_property
+    def _is_worth_waiting(self) -> bool:
+        return self._disk.keeps_own()
 
     def save(self, pending: Pending, made: Artifact) -> Artifact | None:
         """Write to the disk now, for the processes that wait, and to the store later.

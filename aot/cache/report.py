@@ -1,13 +1,12 @@
 """Add up what became of compiles, for `stats`, the report file and the summary at the exit."""
 
 import copy
-import fcntl
 import json
 import os
 from collections.abc import Iterator
 from typing import Any
 
-from aot.base.locks import lock
+from aot.base.locks import lock, lock_file
 from aot.compilers import COMPILERS
 from aot.metrics.counters import CompileCounts
 
@@ -68,7 +67,7 @@ def start_file(path: str) -> None:
 def add_to_file(path: str, part: Report) -> None:
     """Each compile is added as it happens, so the report also covers processes that are killed."""
     with lock(__name__), open(os.open(path, os.O_RDWR | os.O_CREAT, 0o666), "r+") as file:
-        fcntl.lockf(file, fcntl.LOCK_EX)
+        lock_file(file.fileno())
         total = empty() | json.loads(file.read() or "{}")
         add(total, part)
         file.seek(0)

@@ -1,7 +1,6 @@
 """The loader's disk cache. Files are named by digest, and checked every time they are read."""
 
 import contextlib
-import fcntl
 import os
 import re
 import stat
@@ -11,13 +10,11 @@ from collections.abc import Callable, Iterator
 
 from aot.base.atomic import describe, write_file
 from aot.base.digests import digest, is_digest
-from aot.base.locks import lock
-from aot.base.logs import DEBUG, INFO, log
+from aot.base.locks import lock, lock_file, showing_life
+from aot.base.logs import DEBUG, INFO, WARNING, log
 from aot.errors import StoreError, UsageError
 from aot.store import cache_home
 
-# A suspended process keeps its download lock. After this long, others download without it.
-_WAIT_SECONDS = 60
 _ABANDONED_SECONDS = 86400
 # Other programs may use the folder too, so only files with these names are counted and deleted.
 _ENTRY_NAME = r"[0-9a-f]{64}\.(so|json|jit)"
@@ -60,7 +57,7 @@ class DiskCache:
         """Return a file from the disk, or else from `download`, with the seconds that that took."""
         if (data := self.read(name, expected)) is not None:
             return data, None
-        with self.turn(name):
+        with self.turn(name, f"fetching {name}"):
             if (data := self.read(name, expected)) is not None:
                 return data, None
             start = time.monotonic()
@@ -87,8 +84,7 @@ class DiskCache:
         """
         try:
             with open(self.path(name) or "", "rb") as file:
-                status = os.fstat(file.fileno())
-                if status.st_uid not in (0, os.geteuid()) or status.st_mode & 0o022:
+                if not _is_own(os.fstat(file.fileno())):
                     raise PermissionError("another user could have written its files")
                 with contextlib.suppress(OSError):
                     os.utime(file.fileno())
@@ -115,6 +111,12 @@ class DiskCache:
             return False
         return True
 
+    def keeps_own(self) -> bool:
+        """Return whether `read_own` would give what is written. Some mounts fake files' modes."""
+        with contextlib.suppress(StoreError):
+            return self.write("probe", b"?") and bool(self.read_own("probe"))
+        return False
+
     def is_private(self, name: str) -> bool:
         """Return whether only this user and root could change the file after it was verified."""
         path = self.path(name)
@@ -123,9 +125,7 @@ class DiskCache:
         path = os.path.realpath(path)
         try:
             while True:
-                status = os.stat(path)
-                shared = status.st_mode & 0o022 and not status.st_mode & stat.S_ISVTX
-                if status.st_uid not in (0, os.geteuid()) or shared:
+                if not _is_own(os.stat(path)):
                     return False
                 if path == "/":
                     return True
@@ -154,17 +154,19 @@ class DiskCache:
             os.unlink(self.path(name) or "")
 
     @contextlib.contextmanager
-    def turn(self, name: str, wait: float = _WAIT_SECONDS) -> Iterator[None]:
-        """Let one thread of one process at a time make `name`. A killed holder's turn ends."""
+    def turn(self, name: str, work: str, wait: float = 60) -> Iterator[None]:
+        """Let one thread of one process at a time make `name`, unless the holder is stuck."""
+        path = self.path(f".{name}.lock") or ""
         with lock(name), contextlib.ExitStack() as stack:
             with contextlib.suppress(OSError):
                 self._make_folder()
-                descriptor = os.open(
-                    self.path(f".{name}.lock") or "", os.O_RDWR | os.O_CREAT, 0o600
-                )
-                stack.callback(os.close, descriptor)
-                # Unlike flock, this kind of lock is not inherited by a fork.
-                _lock_or_give_up(descriptor, wait)
+                stack.callback(os.close, descriptor := os.open(path, os.O_RDWR | os.O_CREAT, 0o600))
+                try:
+                    log(__name__, DEBUG, "waiting for a turn at %s", work)
+                    lock_file(descriptor, wait)
+                    stack.enter_context(showing_life(path))
+                except TimeoutError as error:
+                    log(__name__, WARNING, "aot: %s with no more waiting: %s.", work, error)
             yield
 
     def _make_room(self, folder: str, size: int) -> bool:
@@ -182,7 +184,9 @@ class DiskCache:
                     os.unlink(entry.path)
                 elif re.fullmatch(_ENTRY_NAME, entry.name):
                     files.append((status.st_mtime_ns, status.st_size, entry.path))
-        excess = size + sum(taken for _, taken, _ in files) - self._limit
+        # Some room is kept, or every write would measure again. Other processes take some too.
+        self._room = min(self._limit // 64, self._limit - size)
+        excess = size + self._room + sum(taken for _, taken, _ in files) - self._limit
         for _, taken, path in sorted(files):
             if excess <= 0:
                 break
@@ -190,8 +194,6 @@ class DiskCache:
                 os.unlink(path)
             log(__name__, INFO, "evicted %s", path)
             excess -= taken
-        # Other processes write too, so each takes only a small part of what is free.
-        self._room = min(-excess, self._limit // 64)
         return True
 
     def _make_folder(self) -> None:
@@ -205,14 +207,30 @@ def tag_file(store: str, tag: str, kind: str = "tag") -> str:
     return f"{digest(os.fsencode(f'{tag} {store}'))}.{kind}"
 
 
-def _lock_or_give_up(descriptor: int, seconds: float) -> None:
-    deadline = time.monotonic() + seconds
-    while time.monotonic() < deadline:
-        try:
-            fcntl.lockf(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            return
-        except (BlockingIOError, PermissionError):
-            time.sleep(0.01)
+def _is_own(status: os.stat_result) -> bool:
+    """Return whether only this user and root can change a file, or a folder's entries."""
+    mode = status.st_mode
+    if status.st_uid not in (0, os.geteuid()):
+        return False
+    if stat.S_ISDIR(mode) and mode & stat.S_ISVTX:
+        return True
+    return not mode & stat.S_IWOTH and (not mode & stat.S_IWGRP or _is_own_group(status.st_gid))
+
+
+def _is_own_group(number: int) -> bool:
+    """Return whether this is a pod's group, or the group that only this user is in.
+
+    At each mount, Kubernetes lets a pod's `fsGroup` write every file of its volumes.
+    """
+    import grp
+    import pwd
+
+    if "KUBERNETES_SERVICE_HOST" in os.environ:
+        return number in (os.getegid(), *os.getgroups())
+    with contextlib.suppress(KeyError):
+        user, group = pwd.getpwuid(os.geteuid()), grp.getgrgid(number)
+        return user.pw_gid == number and {group.gr_name, *group.gr_mem} == {user.pw_name}
+    return False
 
 
 def _parse_size(text: str) -> int:

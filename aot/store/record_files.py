@@ -1,12 +1,12 @@
 """Read record files, and add to one from any number of processes."""
 
-import fcntl
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 from aot.base.atomic import write_file
-from aot.base.locks import lock
+from aot.base.locks import lock, lock_file
+from aot.base.logs import warn_once
 from aot.errors import IntegrityError, UsageError
 from aot.formats.record import MARK, START, SUFFIX, Record, merge
 
@@ -70,7 +70,11 @@ def _locked(path: str) -> Iterator[int]:
         while True:
             # A lock on a file belongs to the process, so threads need one of their own.
             with lock(__name__), open(os.open(path, os.O_RDWR | os.O_CREAT, 0o666), "rb") as file:
-                fcntl.lockf(file, fcntl.LOCK_EX)
+                try:
+                    lock_file(file.fileno())
+                except TimeoutError as error:  # A record may lack nothing.
+                    warn_once("record", f"waiting for the record {path}: {error}.")
+                    continue
                 # Another process may have replaced the file, and with it the lock.
                 if os.path.samestat(os.fstat(file.fileno()), os.stat(path)):
                     yield file.fileno()

@@ -43,7 +43,7 @@ class Trust:
         if self._cache.read_unverified(file) == record:
             return
         self._cache.write(tag_file(self._url, name, f"{move.release}.sig"), record)
-        with self._cache.turn(file):
+        with self._cache.turn(file, f"noting the tag {name!r}"):
             seen = self._newest_seen(name)
             if (not seen or seen.time <= move.time) and not self._cache.write(file, record):
                 message = (
