@@ -20,6 +20,8 @@ class _Handler(BaseHTTPRequestHandler):
             fault = self.server.choose(self.command, self.path)
         if fault == "503":
             status, headers, data = 503, [], b"<Error><Code>SlowDown</Code></Error>"
+        elif isinstance(fault, tuple):
+            status, headers, data = fault[0], [], f"<Error><Code>{fault[1]}</Code></Error>".encode()
         elif fault == "cloudflare" and self.headers["User-Agent"].startswith("Python-urllib"):
             status, headers, data = 403, [], b"error code: 1010"
         elif fault == "gcs" and self.command == "DELETE" and not self.server.has(self.path):
@@ -57,6 +59,7 @@ class FaultyProxy(ThreadingHTTPServer):
     """`choose(method, path)` gives None, "503", "cut", "drip", "drip-head", "cloudflare" or "gcs".
 
     "cloudflare" refuses urllib's user agent. "gcs" answers 404 to a DELETE if not `has(path)`.
+    It may also give a status and one of S3's codes, to answer with.
     """
 
     def __init__(self, upstream, choose=lambda method, path: None):

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from types import UnionType
 from typing import Any, Literal, TypeVar, Union, get_args, get_origin
 
-from aot.errors import CompatibilityError, IntegrityError
+from aot.errors import CompatibilityError, IntegrityError, UsageError
 
 T = TypeVar("T")
 
@@ -48,6 +48,12 @@ def decoding(what: str, advice: str = "") -> Iterator[None]:
     except MALFORMED as error:
         cause = f"{type(error).__name__}: {error}"
         raise IntegrityError(f"{what} is malformed ({cause}). {advice}".strip()) from None
+
+
+def parse_switch(value: object, source: str) -> bool:
+    if str(value).lower() not in ("0", "1", "false", "true"):
+        raise UsageError(f"{source} is {value!r}. Write 1 or 0.")
+    return str(value).lower() in ("1", "true")
 
 
 def check_format(found: int, known: int, what: str) -> None:

@@ -40,9 +40,13 @@ class Attempt:
     def allow_for(self, size: int) -> None:
         self.deadline += size / _LEAST_BYTES_PER_SECOND
 
-    def read(self, read: Callable[[int], bytes]) -> bytes:
-        blocks = []
+    def read(
+        self, read: Callable[[int], bytes], length: int | None, check: Callable[[int], None]
+    ) -> bytes:
+        """Read a reply. `check` gets its size: the `length` that it states, or what has come."""
+        blocks, size = [], 0
         while block := read(_LEAST_BYTES_PER_SECOND):
+            check(max(size := size + len(block), length or 0))
             if time.monotonic() > self.deadline:
                 raise Transient("the reply was too slow")
             self.allow_for(len(block))

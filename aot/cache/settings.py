@@ -4,6 +4,7 @@ import os
 from dataclasses import dataclass
 from typing import Any
 
+from aot.base.codec import parse_switch
 from aot.base.digests import is_digest
 from aot.cache import PREPARED_VARIABLE, RUN_VARIABLE
 from aot.compilers import COMPILERS
@@ -83,17 +84,11 @@ class Settings:
 
 
 def _check_variables() -> None:
-    _parse_switch(os.environ.get("AOT_JIT") or "0", "AOT_JIT")
+    parse_switch(os.environ.get("AOT_JIT") or "0", "AOT_JIT")
     known = [*_VARIABLES.values(), RUN_VARIABLE, PREPARED_VARIABLE, "AOT_JIT_NVCC"]
     for name in os.environ:
         if name.upper().startswith("AOT_JIT_") and name not in known:
             raise UsageError(f"{name} is not a setting. Choose from: {', '.join(known[:-4])}.")
-
-
-def _parse_switch(value: object, source: str) -> bool:
-    if str(value).lower() not in ("0", "1", "false", "true"):
-        raise UsageError(f"{source} is {value!r}. Write 1 or 0.")
-    return str(value).lower() in ("1", "true")
 
 
 def _parse(name: str, value: Any, source: str) -> Any:
@@ -120,7 +115,7 @@ def _parse(name: str, value: Any, source: str) -> Any:
             raise UsageError(f"{source} is {value!r}. Choose from: {', '.join(ON_MISS)}.")
         return value
     if name == "read_only":
-        return _parse_switch(value, source)
+        return parse_switch(value, source)
     if name == "compilers":
         names = {one.strip() for one in (value.split(",") if isinstance(value, str) else value)}
         if not names or not names <= COMPILERS.keys():

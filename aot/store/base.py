@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple, TypeVar
 
-from aot.errors import UsageError
+from aot.errors import IntegrityError, UsageError
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -58,6 +58,16 @@ class Store(ABC):
 def is_mutable(key: str) -> bool:
     """Return whether a loader reads `key` and its value can change, so no CDN may keep it."""
     return key.startswith("tags/") or key.endswith(".sig")
+
+
+def check_size(url: str, key: str, size: int) -> None:
+    """Raise `IntegrityError` for a value too large to be ours. Values are read into memory."""
+    most = 256 if is_mutable(key) or key.endswith(".json") else 4096
+    if size > most << 20:
+        raise IntegrityError(
+            f"{url}/{key} is larger than the {most} MiB that such a file may have. "
+            "Remove it if it is damaged, or else split the release."
+        )
 
 
 def check_key(key: str) -> str:

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from aot.base.atomic import describe, write_file
 from aot.base.logs import DEBUG, log
 from aot.errors import StoreError, UnreachableError
-from aot.store.base import Listing, Store, check_key
+from aot.store.base import Listing, Store, check_key, check_size
 
 
 class DirectoryStore(Store):
@@ -21,12 +21,14 @@ class DirectoryStore(Store):
         with self._reporting("read", key):
             try:
                 with open(self._path(key), "rb") as file:
+                    check_size(self.url, key, os.fstat(file.fileno()).st_size)
                     return file.read()
             except (FileNotFoundError, IsADirectoryError, NotADirectoryError):
                 self._check_present()
                 return None
 
     def put(self, key: str, data: bytes, *, if_absent: bool = False) -> None:
+        check_size(self.url, key, len(data))
         with self._reporting("write", key):
             # A cache entry that a power cut damages is only a miss, so it is not worth a sync.
             is_durable = not key.startswith("cache/")

@@ -6,6 +6,7 @@ import ssl
 import urllib.error
 import urllib.request
 from collections.abc import Iterator
+from functools import partial
 from typing import NoReturn
 from urllib.parse import quote, urlsplit
 
@@ -13,7 +14,7 @@ from aot.base.logs import DEBUG, log
 from aot.base.redaction import redact
 from aot.base.retry import READ_TIMEOUTS, Attempt, Retrier, Transient
 from aot.errors import StoreError, UsageError
-from aot.store.base import Listing, Store, check_key, is_mutable
+from aot.store.base import Listing, Store, check_key, check_size, is_mutable
 
 
 class HttpStore(Store):
@@ -38,7 +39,9 @@ class HttpStore(Store):
                 # A request that has been through a proxy is changed, and cannot be sent again.
                 request = urllib.request.Request(address, headers=headers)
                 with urllib.request.urlopen(request, timeout=READ_TIMEOUTS.request) as reply:
-                    data = attempt.read(reply.read)
+                    data = attempt.read(
+                        reply.read, reply.length, partial(check_size, self.url, key)
+                    )
                     if reply.length:
                         raise Transient("the reply was cut")
                     return data

@@ -5,19 +5,25 @@ import hashlib
 import os
 import re
 import ssl
+import zlib
 from collections.abc import Callable, Iterator
+from contextlib import suppress
+from functools import partial
 from typing import Any, TypeVar
 
+from aot.base.background import Task
+from aot.base.codec import parse_switch
+from aot.base.locks import lock
 from aot.base.logs import DEBUG, log
 from aot.base.redaction import redact
 from aot.base.retry import Attempt, Retrier, Timeouts, Transient
-from aot.errors import StoreError, UsageError
-from aot.store.base import Listing, Store, check_key, is_mutable
+from aot.errors import StoreError, UnreachableError, UsageError
+from aot.store.base import Listing, Store, check_key, check_size, is_mutable
 
 try:
     import boto3
     import urllib3
-    from botocore import exceptions
+    from botocore import UNSIGNED, exceptions
     from botocore.config import Config
     from botocore.parsers import ResponseParserError
     from urllib3.util.ssl_match_hostname import CertificateError
@@ -35,7 +41,20 @@ _TRANSIENT_CODES = (
 )
 # botocore itself asks a container's credential endpoint for 3 s, so this allows a second round.
 _CREDENTIAL_SECONDS = 5
-_CREDENTIAL_ADVICE = "Set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or AWS_PROFILE."
+_CREDENTIAL_ADVICE = (
+    "Set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or AWS_PROFILE, "
+    "or AOT_S3_ANONYMOUS=1 for a public bucket."
+)
+_RENEW = "Renew the credentials, as with `aws sso login`."
+_ADVICE = {
+    **dict.fromkeys(("ExpiredToken", "InvalidToken", "TokenRefreshRequired"), _RENEW),
+    **dict.fromkeys(("InvalidAccessKeyId", "SignatureDoesNotMatch"), "Check the credentials."),
+    "RequestTimeTooSkewed": "Set this machine's clock, which differs from the server's.",
+}
+_DENIAL_ADVICE = (
+    "Check the credentials, and that their policy allows this and s3:ListBucket. "
+    "The bucket may also need AOT_S3_KMS_KEY or AOT_S3_REQUESTER_PAYS=1."
+)
 # S3 allows a key 1024 bytes, and ours take up to 256.
 _LONGEST_PREFIX = 768
 _NETWORK = (
@@ -47,6 +66,14 @@ _NETWORK = (
 )
 
 
+class _Outdated(StoreError):
+    """The server does not accept the credentials, which may have been replaced since."""
+
+
+class _Unsupported(StoreError):
+    """The server lacks something that the request needs."""
+
+
 class S3Store(Store):
     parallelism = 16
     page_size = 1000
@@ -54,80 +81,125 @@ class S3Store(Store):
     def __init__(self, url: str, timeouts: Timeouts) -> None:
         self.url, self._timeouts = url, timeouts
         self._bucket, self._prefix = _split(url)
-        self._connect()
-        what = f"{url} at {self._client.meta.endpoint_url}"
+        self._is_anonymous, is_paying = map(_switch, ("AOT_S3_ANONYMOUS", "AOT_S3_REQUESTER_PAYS"))
+        self._place = {"Bucket": self._bucket} | (
+            {"RequestPayer": "requester"} if is_paying else {}
+        )
+        kms = os.environ.get("AOT_S3_KMS_KEY")
+        self._encryption = {"ServerSideEncryption": "aws:kms", "SSEKMSKeyId": kms} if kms else {}
+        self._takes_md5 = True
+        # This does every import and finds wrong settings, and waits for no credentials.
+        session, client = self._new_client(None, is_signed=False)
+        self._session: Any = session
+        self._connection: Task[Any] | None = None
+        self._connected: Any = None
+        self._process = os.getpid()
+        what = f"{url} at {client.meta.endpoint_url}"
         self._retry = Retrier(timeouts, what, "Check AWS_ENDPOINT_URL and the network.")
 
-    def _connect(self) -> None:
+    def _new_client(self, session: Any, is_signed: bool) -> tuple[Any, Any]:
         config = Config(
             connect_timeout=self._timeouts.request,
             read_timeout=self._timeouts.request,
             retries={"total_max_attempts": 1},
             max_pool_connections=4 * self.parallelism,
-            # Servers disagree on the newer checksums. All of them check Content-MD5.
+            # Servers disagree on the newer checksums, so `put` chooses its own.
             request_checksum_calculation="when_required",
             response_checksum_validation="when_required",
+            **({} if is_signed else {"signature_version": UNSIGNED}),
         )
+        try:
+            session = session or boto3.Session()
+            return session, session.client("s3", config=config)
+        except exceptions.CredentialRetrievalError as error:
+            raise Transient(str(error).strip()) from None
+        except (exceptions.BotoCoreError, ValueError, LookupError, OSError) as error:
+            message = f"cannot use {self.url}: {error}. Check the AWS settings."
+            raise StoreError(redact(message)) from None
 
-        def connect(_: Attempt) -> Any:
-            try:
-                session = boto3.Session()
-                client = session.client("s3", config=config)
-            except exceptions.CredentialRetrievalError as error:
-                raise Transient(str(error).strip()) from None
-            except (exceptions.BotoCoreError, ValueError, LookupError, OSError) as error:
-                message = f"cannot use {self.url}: {error}. Check the AWS settings."
-                raise StoreError(redact(message)) from None
-            # botocore hides a failure of EC2's metadata service, and never asks it again.
-            is_disabled = os.environ.get("AWS_EC2_METADATA_DISABLED", "").lower() == "true"
-            if not is_disabled and session.get_credentials() is None:
-                raise Transient("there are no credentials, and no instance role answered")
-            return client
+    def _connect(self, _: Attempt) -> Any:
+        # A session keeps the credentials that it first found, so each is used once.
+        unused, self._session = self._session, None
+        session, client = self._new_client(unused, not self._is_anonymous)
+        # botocore hides a failure of EC2's metadata service, and never asks it again.
+        is_disabled = os.environ.get("AWS_EC2_METADATA_DISABLED", "").lower() == "true"
+        if not (is_disabled or self._is_anonymous) and session.get_credentials() is None:
+            raise Transient("there are no credentials, and no instance role answered")
+        return client
 
-        timeouts = self._timeouts._replace(connect=_CREDENTIAL_SECONDS)
-        retry = Retrier(timeouts, f"the credentials for {self.url}", _CREDENTIAL_ADVICE)
-        # It has no deadline, because a credential process may wait for the user.
-        self._client: Any = retry(connect, timed=False)
-        self._process = os.getpid()
+    def _client(self, refused: Any = None) -> Any:
+        """Return a client other than `refused`. All threads share one search for credentials."""
+        what = f"the credentials for {self.url}"
+        with lock(self.url):
+            # A forked child must not share its parent's connections.
+            if self._process != os.getpid() or (refused and refused is self._connected):
+                self._connection, self._process = None, os.getpid()
+            if not (connection := self._connection):
+                timeouts = self._timeouts._replace(connect=_CREDENTIAL_SECONDS)
+                retry, self._connected = Retrier(timeouts, what, _CREDENTIAL_ADVICE), None
+                connection = self._connection = Task(lambda: retry(self._connect, timed=False))
+        # A credential process may ask a command's user for a code. No compile waits for that.
+        is_attended = os.isatty(0) and not os.environ.get("AOT_JIT")
+        seconds = max(self._timeouts.outage, 3 * _CREDENTIAL_SECONDS)
+        if not connection.wait(None if is_attended else seconds):
+            advice = "Check the profile's credential_process."
+            raise UnreachableError(f"{what} did not come in {seconds:g} s. {advice}")
+        try:
+            client = self._connected = connection.result()
+        except StoreError:
+            self._connection = None
+            raise
+        return client
 
     def get(self, key: str) -> bytes | None:
-        def request(attempt: Attempt) -> bytes | None:
+        def request(client: Any, attempt: Attempt) -> bytes | None:
             try:
-                reply = self._client.get_object(Bucket=self._bucket, Key=self._key(key))
+                reply = client.get_object(Key=self._key(key), **self._place)
             except exceptions.ClientError as error:
                 if error.response["Error"].get("Code") == "NoSuchKey":
                     return None
                 raise
             with reply["Body"]:
-                data = attempt.read(reply["Body"].read)
+                check = partial(check_size, self.url, key)
+                data = attempt.read(reply["Body"].read, reply.get("ContentLength"), check)
             # SeaweedFS answers a GET of a key's prefix with no body and no ETag.
             return data if data or reply.get("ETag", "").strip('"') else None
 
         return self._send("read", key, request)
 
     def put(self, key: str, data: bytes, *, if_absent: bool = False) -> None:
-        check = base64.b64encode(hashlib.md5(data, usedforsecurity=False).digest()).decode()
+        check_size(self.url, key, len(data))
+        headers = {"Key": self._key(key), **self._place, **self._encryption}
         # CloudFront ignores a request's `no-cache`, and obeys the object's.
-        headers = {"CacheControl": "no-cache"} if is_mutable(key) else {}
+        headers |= {"CacheControl": "no-cache"} if is_mutable(key) else {}
         headers |= {"IfNoneMatch": "*"} if if_absent else {}
 
-        def request(attempt: Attempt) -> None:
-            attempt.allow_for(len(data))
-            try:
-                self._client.put_object(
-                    Bucket=self._bucket, Key=self._key(key), Body=data, ContentMD5=check, **headers
-                )
-            except exceptions.ClientError as error:
-                if error.response["Error"].get("Code") != "PreconditionFailed":
-                    raise
+        def send(name: str, checksum: bytes) -> None:
+            def request(client: Any, attempt: Attempt) -> None:
+                attempt.allow_for(len(data))
+                try:
+                    client.put_object(
+                        Body=data, **headers, **{name: base64.b64encode(checksum).decode()}
+                    )
+                except exceptions.ClientError as error:
+                    if error.response["Error"].get("Code") != "PreconditionFailed":
+                        raise
 
-        self._send("write", key, request)
+            self._send("write", key, request)
+
+        # Every server checks MD5 but S3 Express, which refuses it.
+        if self._takes_md5:
+            with suppress(_Unsupported):
+                return send("ContentMD5", hashlib.md5(data, usedforsecurity=False).digest())
+        send("ChecksumCRC32", zlib.crc32(data).to_bytes(4, "big"))
+        self._takes_md5 = False
+        return None
 
     def scan(self, prefix: str) -> Iterator[Listing]:
         options = {"Prefix": self._key(prefix.removesuffix("/")) + "/", "MaxKeys": self.page_size}
 
-        def request(attempt: Attempt) -> Any:
-            return self._client.list_objects_v2(Bucket=self._bucket, **options)
+        def request(client: Any, _: Attempt) -> Any:
+            return client.list_objects_v2(**self._place, **options)
 
         while True:
             page = self._send("list", prefix, request)
@@ -140,9 +212,9 @@ class S3Store(Store):
             options["ContinuationToken"] = page["NextContinuationToken"]
 
     def delete(self, key: str) -> None:
-        def request(_: Attempt) -> None:
+        def request(client: Any, _: Attempt) -> None:
             try:
-                self._client.delete_object(Bucket=self._bucket, Key=self._key(key))
+                client.delete_object(Key=self._key(key), **self._place)
             except exceptions.ClientError as error:
                 # S3 answers 204 for an absent key, and Google Cloud Storage answers 404.
                 if error.response["Error"].get("Code") != "NoSuchKey":
@@ -153,15 +225,13 @@ class S3Store(Store):
     def _key(self, key: str) -> str:
         return self._prefix + check_key(key)
 
-    def _send(self, action: str, key: str, request: Callable[[Attempt], T]) -> T:
+    def _send(self, action: str, key: str, request: Callable[[Any, Attempt], T]) -> T:
         log(__name__, DEBUG, "%s %s/%s", action, self.url, key)
-        # A forked child must not share its parent's connections.
-        if self._process != os.getpid():
-            self._connect()
+        client = self._client()
 
         def translated(attempt: Attempt) -> T:
             try:
-                return request(attempt)
+                return request(client, attempt)
             except exceptions.ClientError as error:
                 raise self._translate_error(action, key, error.response) from None
             except exceptions.SSLError as error:
@@ -175,12 +245,15 @@ class S3Store(Store):
                 raise Transient(str(error).strip()) from None
             except exceptions.NoCredentialsError:
                 message = f"there are no credentials for {self.url}. {_CREDENTIAL_ADVICE}"
-                raise StoreError(message) from None
+                raise _Outdated(message) from None
             except exceptions.BotoCoreError as error:
                 raise StoreError(redact(f"cannot {action} {self.url}/{key}: {error}")) from None
             except ResponseParserError:
                 raise Transient("the reply was cut or is not S3's") from None
 
+        with suppress(_Outdated):
+            return self._retry(translated)
+        client = self._client(refused=client)
         return self._retry(translated)
 
     def _translate_error(self, action: str, key: str, reply: Any) -> Exception:
@@ -191,15 +264,23 @@ class S3Store(Store):
         kind = reply["ResponseMetadata"].get("HTTPHeaders", {}).get("content-type", "")
         if code == str(status) and "xml" in kind:
             return Transient(f"its {status} reply was cut")
-        if status >= 500 or status in (408, 429) or code in _TRANSIENT_CODES:
+        if (status >= 500 and status != 501) or status in (408, 429) or code in _TRANSIENT_CODES:
             return Transient(f"it answered {status} {code}")
         if code == "NoSuchBucket":
             advice = "Create it, or correct the store's address."
             return StoreError(f"the bucket {self._bucket!r} does not exist. {advice}")
-        advice = "Check AWS_ENDPOINT_URL and AWS_DEFAULT_REGION."
-        if status in (401, 403):
-            advice = "Check the credentials, and that their policy allows this and s3:ListBucket."
-        return StoreError(f"S3 refused to {action} {self.url}/{key}: {status} {code}. {advice}")
+        refusal = f"S3 refused to {action} {self.url}/{key}: {status} {code}."
+        if code in _ADVICE:
+            return _Outdated(f"{refusal} {_ADVICE[code]}")
+        if status == 501:
+            return _Unsupported(f"{refusal} Use a server that supports this request.")
+        if status in (401, 403) or code.startswith("KMS"):
+            return StoreError(f"{refusal} {_DENIAL_ADVICE}")
+        return StoreError(f"{refusal} Check AWS_ENDPOINT_URL and AWS_DEFAULT_REGION.")
+
+
+def _switch(variable: str) -> bool:
+    return parse_switch(os.environ.get(variable) or "0", variable)
 
 
 def _split(url: str) -> tuple[str, str]:

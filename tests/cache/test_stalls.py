@@ -9,6 +9,7 @@ from contextlib import contextmanager
 import pytest
 from cache.machines import FILL, ToySite
 from projects import run, wait_for
+from services import free_port
 
 from aot.base import locks
 from aot.store.disk_cache import DiskCache
@@ -108,3 +109,13 @@ def test_a_full_cache_is_measured_once_for_many_writes(tmp_path, monkeypatch):
         assert cache.write(f"{number:064}.jit", bytes(100))
     assert len(scans) < 1280 / 8
     assert 62000 < sum(path.stat().st_size for path in tmp_path.rglob("*.jit")) <= 64000
+
+
+def test_a_credential_process_that_hangs_delays_no_compile(site):
+    # It ends when nothing reads from it any more.
+    helper = "sh -c 'while echo; do sleep 0.2; done'"
+    (site.root / "config").write_text(f"[default]\ncredential_process = {helper}\n")
+    env = {"AWS_CONFIG_FILE": "config", "AWS_ENDPOINT_URL": f"http://127.0.0.1:{free_port()}"}
+    done = site.run(FILL, 2, store="s3://kernels/a", AOT_JIT_TIMEOUT=0.5, **env)
+    (warning,) = done.warnings
+    assert (done.printed, done.counts) == ("2.0", (0, 1)) and "no answer in 0.5 s" in warning

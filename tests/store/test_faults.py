@@ -5,6 +5,7 @@ import uuid
 
 import pytest
 from botocore.utils import ContainerMetadataFetcher
+from faulty_proxy import FaultyProxy
 from faulty_servers import CredentialEndpoint, PrivateCa, TlsFront
 
 import aot
@@ -66,7 +67,7 @@ def test_a_failing_credential_endpoint_is_retried_and_then_counts_as_an_outage(
         endpoint.failures = math.inf
         monkeypatch.setattr(s3_module, "_CREDENTIAL_SECONDS", 0)
         with pytest.raises(UnreachableError, match=r"the credentials for .* 503"):
-            open_store(url)
+            open_store(url).get("a/key")
 
 
 def test_a_credential_process_that_is_missing_is_named(s3, url, tmp_path, monkeypatch):
@@ -74,7 +75,7 @@ def test_a_credential_process_that_is_missing_is_named(s3, url, tmp_path, monkey
     monkeypatch.setenv("AWS_CONFIG_FILE", str(tmp_path / "config"))
     monkeypatch.delenv("AWS_ACCESS_KEY_ID")
     with pytest.raises(aot.StoreError, match=r"No such file .*absent.* Check the AWS settings"):
-        open_store(url)
+        open_store(url).get("a/key")
 
 
 def test_only_what_can_change_is_stored_with_no_cache(s3, url):
@@ -85,3 +86,70 @@ def test_only_what_can_change_is_stored_with_no_cache(s3, url):
         for key in ("tags/prod/current", "a/key")
     ]
     assert stored == ["no-cache", None]
+
+
+def test_rotated_credentials_are_read_again(s3, url, tmp_path, monkeypatch):
+    def rotate(key, secret):
+        text = f"[default]\naws_access_key_id={key}\naws_secret_access_key={secret}\n"
+        (tmp_path / "credentials").write_text(text)
+
+    monkeypatch.setenv("AWS_SHARED_CREDENTIALS_FILE", str(tmp_path / "credentials"))
+    monkeypatch.delenv("AWS_ACCESS_KEY_ID")
+    rotate("dummy-revoked", "dummy")
+    with pytest.raises(aot.StoreError, match="InvalidAccessKeyId"):
+        (store := open_store(url)).get("a/key")
+    rotate("dummy-reader", s3.secrets["reader"])
+    assert store.each(store.get, ["a/key"] * 8) == [b"value"] * 8
+
+
+@pytest.fixture
+def proxy(s3, url, monkeypatch):
+    with FaultyProxy(s3.port) as proxy:
+        monkeypatch.setenv("AWS_ENDPOINT_URL", f"http://127.0.0.1:{proxy.port}")
+        yield proxy
+
+
+@pytest.mark.parametrize(
+    ("refusal", "advice"),
+    [
+        ((400, "ExpiredToken"), "Renew the credentials"),
+        ((403, "RequestTimeTooSkewed"), "Set this machine's clock"),
+        ((403, "AccessDenied"), "AOT_S3_KMS_KEY or AOT_S3_REQUESTER_PAYS"),
+        ((501, "NotImplemented"), "Use a server that supports"),
+    ],
+)
+def test_a_refusal_gives_its_own_advice_and_is_no_outage(url, proxy, refusal, advice):
+    proxy.choose = lambda *_: refusal
+    with pytest.raises(aot.StoreError, match=advice) as caught:
+        open_store(url).put("a/key", b"")
+    assert not isinstance(caught.value, UnreachableError) and len(proxy.requests) <= 2
+
+
+def test_a_bucket_that_refuses_md5_gets_another_checksum(url, proxy):
+    proxy.choose = lambda *_: proxy.headers[-1]["Content-MD5"] and (501, "NotImplemented")
+    store = open_store(url)
+    store.put("a/key", b"first")
+    store.put("a/key", b"second")
+    assert [bool(one["x-amz-checksum-crc32"]) for one in proxy.headers] == [False, True, True]
+    assert store.get("a/key") == b"second"
+
+
+def test_a_buckets_settings_reach_its_requests(url, proxy, monkeypatch):
+    proxy.choose = lambda method, _: (403, "AccessDenied") if method == "PUT" else None
+    monkeypatch.setenv("AOT_S3_REQUESTER_PAYS", "1")
+    monkeypatch.setenv("AOT_S3_KMS_KEY", "alias/dummy")
+    store = open_store(url)
+    assert (store.get("a/key"), len(list(store.scan("a/")))) == (b"value", 1)
+    store.delete("a/key")
+    with pytest.raises(aot.StoreError):
+        store.put("a/key", b"")
+    assert [one["x-amz-request-payer"] for one in proxy.headers] == ["requester"] * 4
+    assert proxy.headers[-1]["x-amz-server-side-encryption"] == "aws:kms"
+    assert proxy.headers[-1]["x-amz-server-side-encryption-aws-kms-key-id"] == "alias/dummy"
+
+    proxy.choose = lambda *_: (404, "NoSuchKey")
+    monkeypatch.setenv("AOT_S3_ANONYMOUS", "1")
+    assert open_store(url).get("a/key") is None and "Authorization" not in proxy.headers[-1]
+    monkeypatch.setenv("AOT_S3_ANONYMOUS", "yes")
+    with pytest.raises(aot.UsageError, match="AOT_S3_ANONYMOUS is 'yes'"):
+        open_store(url)
