@@ -31,8 +31,15 @@ def compress(data: bytes) -> str:
     return base64.b64encode(bz2.compress(data)).decode()
 
 
-def decompress(text: str) -> bytes:
+def decompress(text: str, most: int) -> bytes:
+    """Raises `ValueError` if `text` is damaged, or holds more than `most` bytes."""
     import base64
     import bz2
 
-    return bz2.decompress(base64.b64decode(text))
+    try:
+        data = (reader := bz2.BZ2Decompressor()).decompress(base64.b64decode(text), most + 1)
+    except OSError as error:
+        raise ValueError(error) from None
+    if len(data) > most or not reader.eof or reader.unused_data:
+        raise ValueError("it expands too far" if len(data) > most else "it is not one stream")
+    return data

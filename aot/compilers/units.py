@@ -33,10 +33,10 @@ class Session:
         return False
 
     def run(self, folder: Path) -> dict[str, Any]:
-        unit = unpack_unit(json.loads((folder / UNIT_FILE).read_bytes()))
         os.mkdir(folder / "work")
         os.chdir(folder / "work")
         try:
+            unit = unpack_unit(json.loads((folder / UNIT_FILE).read_bytes()))
             (folder / ARTIFACT_FILE).write_bytes(artifact.join(self._compiler.build(unit)))
         except Exception as error:
             if is_failed_write(error):

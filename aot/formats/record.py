@@ -23,6 +23,7 @@ MARK = "aot-record"
 # A document starts like this, and goes on with a 0. A writer changes the file's first one to 1
 # while it appends, which needs no room on the disk. So a 1 that is left says that a write was lost.
 START = f'{{"{MARK}":{FORMAT},"lost":'.encode()
+_UNIT_MIB, _UNIT_RATIO = 128, 100
 
 
 class Note(NamedTuple):
@@ -55,7 +56,14 @@ def pack_unit(files: Files) -> dict[str, str]:
 
 
 def unpack_unit(unit: dict[str, str]) -> Files:
-    return {name: decompress(text) for name, text in unit.items()}
+    """Raises `IntegrityError` if a file is damaged, or if they expand as no real ones do."""
+    files, room = {}, max(_UNIT_MIB << 20, _UNIT_RATIO * sum(map(len, set(unit.values()))))
+    limit = f"They may expand to {_UNIT_MIB} MiB, or to {_UNIT_RATIO} times their stored size."
+    with decoding("one of a recorded compile's files", f"{limit} Record again."):
+        for name, text in unit.items():
+            files[name] = decompress(text, room)
+            room -= len(files[name])
+    return files
 
 
 @dataclass(frozen=True)

@@ -2,13 +2,15 @@
 
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 from aot.base.atomic import write_file
 from aot.base.locks import lock, lock_file
 from aot.base.logs import warn_once
 from aot.errors import IntegrityError, UsageError
 from aot.formats.record import MARK, START, SUFFIX, Record, merge
+
+_MOST_GIB = 4
 
 
 def is_record(path: str | os.PathLike[str]) -> bool:
@@ -25,7 +27,7 @@ def read(path: str | os.PathLike[str]) -> Record:
     """Raises `UsageError` if the file cannot be read, and `IntegrityError` if it is damaged."""
     try:
         with open(path, "rb") as file:
-            return Record.decode(file.read(), os.fspath(path))
+            return Record.decode(_content(file.fileno(), path), os.fspath(path))
     except OSError as error:
         raise UsageError(f"cannot read the record {path}: {error.strerror}.") from None
 
@@ -53,9 +55,18 @@ def append(path: str, record: Record) -> None:
         os.pwrite(descriptor, start[-1:], len(START))
 
 
+def _content(descriptor: int, path: str | os.PathLike[str]) -> bytes:
+    with suppress(MemoryError), open(descriptor, "rb", closefd=False) as file:
+        if os.fstat(descriptor).st_size <= _MOST_GIB << 30:
+            return file.read()
+    raise UsageError(
+        f"{path} is too large. A record may have {_MOST_GIB} GiB, and must fit in memory. "
+        "Record in several files, and give them all to `aot build`."
+    )
+
+
 def _rewrite(path: str, descriptor: int, record: Record) -> Record:
-    with open(descriptor, "rb", closefd=False) as file:
-        old = file.read()
+    old = _content(descriptor, path)
     merged = merge([Record.decode(old, path) if old else Record(), record])
     if (new := merged.encode()) != old:
         write_file(os.path.realpath(path), new, mode=os.stat(path).st_mode & 0o777)
