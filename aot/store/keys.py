@@ -22,6 +22,9 @@ _QUOTED = r'"(?:\\.|[^"\\])*"'
 _KEY_LINE = re.compile(
     rf'((?:(?:[^\s"]|{_QUOTED})+\s+){{0,2}}?)((?:ssh|ecdsa|sk)-\S+)\s+(AAAA\S+)(?:\s|$)'
 )
+_NEXT_KEY = re.compile(r"(ssh|ecdsa|sk)-\S+\s+AAAA")
+# An Ed25519 public key as OpenSSL writes it. Its first 12 bytes name the type.
+_PEM_KEY = re.compile(r"-+BEGIN PUBLIC KEY-+\s+MCowBQYDK2VwAyEA([\w+/]{43}=)\s+-+END PUBLIC KEY-+")
 _OPTION = re.compile(rf"([^\s,=]+)(?:=({_QUOTED}|[^\s,]*))?")
 
 
@@ -37,13 +40,15 @@ class TrustedKey(NamedTuple):
     valid_before: float = float("inf")
 
     def allows(self, namespace: str) -> bool:
-        matches = [one for one in self.namespaces if fnmatch.fnmatch(namespace, one.lstrip("!"))]
+        # To OpenSSH, a bracket is no wildcard.
+        patterns = (one for one in self.namespaces if "[" not in one)
+        matches = [one for one in patterns if fnmatch.fnmatch(namespace, one.removeprefix("!"))]
         is_named = bool(matches) and not any(one.startswith("!") for one in matches)
         return is_named and self.valid_after <= time.time() <= self.valid_before
 
 
 def read_trusted(path: str) -> list[TrustedKey]:
-    """Read lines of a `.pub`, `authorized_keys` or `allowed_signers` file.
+    """Read lines of a `.pub`, `authorized_keys` or `allowed_signers` file, and PEM public keys.
 
     Keys of other types and certificate authorities are skipped. Raises `UsageError` if the file is
     unreadable, has a line that is no key, or has no Ed25519 key.
@@ -52,24 +57,30 @@ def read_trusted(path: str) -> list[TrustedKey]:
     text = _read(path, f"the file that {TRUSTED_KEYS} names").decode("utf-8-sig", "replace")
     if "PRIVATE KEY-----" in text:
         raise UsageError(f"{what} is a private key. Name its .pub file, and keep this one secret.")
-    for number, line in enumerate(map(str.strip, text.split("\n")), 1):
+    for number, line in enumerate(map(str.strip, _PEM_KEY.sub(_as_line, text).split("\n")), 1):
         try:
             if line and not line.startswith("#") and (key := _parse_line(line)):
                 keys.append(key)
         except ValueError:
             raise UsageError(
-                f"line {number} of {what} is malformed. Write `ssh-ed25519 AAAA...`, as in a "
-                ".pub, authorized_keys or allowed_signers file."
+                f"line {number} of {what} is malformed. Write one `ssh-ed25519 AAAA...` on each "
+                "line, as in a .pub, authorized_keys or allowed_signers file."
             ) from None
     if not keys:
         raise UsageError(f"{what} has no Ed25519 key, so nothing can be loaded. {_MAKE_ONE}")
     return keys
 
 
+def _as_line(pem: re.Match[str]) -> str:
+    public = base64.b64encode(sshsig.pack(sshsig.KEY_TYPE, base64.b64decode(pem[1])))
+    return f"ssh-ed25519 {public.decode()}" + "\n" * pem[0].count("\n")
+
+
 def _parse_line(line: str) -> TrustedKey | None:
     match = _KEY_LINE.match(line)
     # A marker such as `@revoked` belongs to known_hosts, and must not pass for a principal.
-    if not match or line.startswith("@"):
+    # OpenSSH takes a second key for a comment, so it can be neither trusted nor passed over.
+    if not match or line.startswith("@") or _NEXT_KEY.search(line, match.start(3)):
         raise ValueError(line)
     options = {name.lower(): value.strip('"') for name, value in _OPTION.findall(match[1])}
     if match[2].encode() != sshsig.KEY_TYPE or "cert-authority" in options:
@@ -88,8 +99,8 @@ def _parse_line(line: str) -> TrustedKey | None:
 
 
 def _parse_time(text: str) -> float:
-    """Read YYYYMMDD[HHMM[SS]], which is local time unless a Z follows."""
-    if not (match := re.fullmatch(r"(\d{8}|\d{12}|\d{14})([Zz]?)", text)):
+    """Read YYYYMMDD[HHMM[SS]], which is local time unless Z or UTC follows."""
+    if not (match := re.fullmatch(r"(\d{8}|\d{12}|\d{14})(Z|UTC)?", text.upper())):
         raise ValueError(text)
     moment = datetime.strptime(match[1].ljust(14, "0"), "%Y%m%d%H%M%S")
     return moment.replace(tzinfo=timezone.utc if match[2] else None).timestamp()

@@ -50,6 +50,7 @@ def trusted(key, ecdsa, tmp_path):
         'restrict,command="echo \\"ssh-ed25519 AAAA\\" x",from="10.0.0.0/8" <KEY>\n',
         "ssh-admin@example.com,*@ci\t<KEY>\n",
         'ci namespaces="git,cute-aot-*",valid-after="20200101Z",valid-before="29990101" <KEY>',
+        'ci valid-after="20200101UTC",valid-before="299901010000utc" <KEY>',
     ],
 )
 def test_a_trusted_key_is_read(key, trusted, text):
@@ -61,6 +62,7 @@ def test_a_trusted_key_is_read(key, trusted, text):
     "options",
     [
         'ci namespaces="git"',
+        'ci namespaces="cute-aot-[t]ag"',
         'ci NAMESPACES="*,!cute-aot-tag"',
         'ci valid-before="202001011200Z"',
         'ci valid-after="29990101"',
@@ -78,6 +80,9 @@ def test_a_keys_limits_are_obeyed(trusted, options):
         ("# <KEY>\n", "has no Ed25519 key"),
         ("<ECDSA>\n* cert-authority <KEY>", "has no Ed25519 key"),
         ("<KEY>\nssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIA==", "line 2 of .* is malformed"),
+        ("<KEY> <KEY>", "line 1 of .* on each line"),
+        ("# Keys\n<ECDSA><KEY>", "line 2 of"),
+        ("<KEY>\\n<KEY>", "line 1 of"),
         ("@revoked * <KEY>", "line 1 of"),
         ('ci valid-before="tomorrow" <KEY>', "line 1 of"),
         ("<html>Not found</html>", "line 1 of"),
@@ -111,6 +116,10 @@ def test_a_private_key_survives_a_ci_secret_or_comes_from_openssl(key, tmp_path)
     assert keys.read_private(tmp_path / "pasted").public == keys.read_private(key).public
     run([need("openssl"), "genpkey", "-algorithm", "ed25519", "-out", tmp_path / "pem"])
     assert sshsig.sign(*keys.read_private(tmp_path / "pem"), NAMESPACE, b"").covers(NAMESPACE, b"")
+    public = run([need("openssl"), "pkey", "-in", tmp_path / "pem", "-pubout"]).stdout
+    (tmp_path / "trusted").write_text(public + Path(f"{key}.pub").read_text())
+    expected = [keys.read_private(one).public for one in (tmp_path / "pem", key)]
+    assert [one.public for one in keys.read_trusted(str(tmp_path / "trusted"))] == expected
 
 
 def test_a_passphrase_comes_from_the_environment_or_the_terminal(tmp_path, monkeypatch):
