@@ -130,3 +130,10 @@ def test_an_option_that_a_build_cannot_take_is_refused_by_name(project, options,
 def test_a_dump_of_no_variant_names_those_that_there_are(project, where, message):
     with pytest.raises(aot.UsageError, match=message):
         dump([project.folder], project.root / "out", [], [where], False)
+
+
+def test_an_argument_may_be_named_self(project):
+    project.edit("shift.yaml", "  x:", "  self:")
+    project.edit("kernels/shift.py", "(x, y, step):", "(self, y, step):\n    x = self")
+    project.build()
+    assert project.shifted() == 21

@@ -96,7 +96,10 @@ class Binder:
         """Call `function` with each parameter from `given`, the values, or its default."""
         known = {**self.values, **given}
         positional, named = [], {}
-        for name, parameter in parameters(function, what).items():
+        taken = parameters(function, what)
+        # The DSL passes keywords on to a method of its own, so `self` must go by position.
+        leading = [*taken][: [*taken].index("self") + 1] if "self" in taken else []
+        for name, parameter in taken.items():
             if name in known:
                 self.used.add(name)
             elif parameter.default is parameter.empty:
@@ -104,7 +107,9 @@ class Binder:
                     f"nothing in the manifest gives {what} its parameter {name!r}. Add it to "
                     f"{'args, ' if given else ''}matrix or params. Known: {', '.join(known)}."
                 )
-            if parameter.kind is parameter.POSITIONAL_ONLY:
+            if parameter.kind is parameter.POSITIONAL_ONLY or (
+                name in leading and parameter.kind is not parameter.KEYWORD_ONLY
+            ):
                 positional.append(known.get(name, parameter.default))
             elif name in known:
                 named[name] = known[name]
