@@ -83,6 +83,12 @@ def test_a_pull_request_gets_no_secret_and_the_key_meets_no_code_of_the_reposito
     assert not re.search(r"checkout|cache|aot (build|verify)", json.dumps(JOBS["promote"]))
 
 
+def test_a_lasting_runner_installs_afresh_and_main_fills_the_cache_of_pull_requests():
+    (install,) = (step["run"] for step in JOBS["check"]["steps"] if step.get("name") == "Install")
+    assert install.startswith("python -m venv --clear") and "$GITHUB_PATH" in install
+    assert "if" not in JOBS["pull-request"] and "actions/cache" in json.dumps(JOBS["pull-request"])
+
+
 def test_the_commands_promote_a_signed_release_and_stop_at_a_gap(project, url):
     project.edit("shift.yaml", ", float64]", "]")
     project.write("references.py", "def shift(x):\n    return 2 * x + 1\n")

@@ -26,15 +26,15 @@ env:
 
 jobs:
   # Building runs the pull request's code, so this job has no secret, no role and a store of its own.
+  # It also runs on main, because a new pull request can restore only the cache that main saved.
   pull-request:
-    if: github.event_name == 'pull_request'
     runs-on: ubuntu-24.04
     steps:
       - uses: actions/checkout@v5
         with: {persist-credentials: false}
       - uses: actions/setup-python@v6
         with: {python-version: "3.12"}
-      - uses: actions/cache@v4
+      - uses: actions/cache@v5
         with:
           path: .aot/store/cache
           key: aot-${{ github.sha }}
@@ -63,7 +63,7 @@ jobs:
         with: {python-version: "3.12"}
       - name: Install
         run: pip install "cute-aot[build,s3] @ $CUTE_AOT"
-      - uses: aws-actions/configure-aws-credentials@v5
+      - uses: aws-actions/configure-aws-credentials@v6
         with: {role-to-assume: "${{ vars.AOT_ROLE }}", aws-region: "${{ env.AWS_REGION }}"}
       # Later jobs take the digest, because anyone who can write to the store can move a tag.
       - name: Build
@@ -90,9 +90,14 @@ jobs:
     steps:
       - uses: actions/setup-python@v6
         with: {python-version: "3.12"}
+      # This runner's Python outlives the job, and pip would keep an older commit of one version.
       - name: Install
-        run: pip install "cute-aot[measure,metrics,s3] @ $CUTE_AOT" "nvidia-cuda-runtime==13.*"
-      - uses: aws-actions/configure-aws-credentials@v5
+        run: |
+          python -m venv --clear "$RUNNER_TEMP/venv"
+          echo "$RUNNER_TEMP/venv/bin" >> "$GITHUB_PATH"
+          "$RUNNER_TEMP/venv/bin/pip" install "cute-aot[measure,metrics,s3] @ $CUTE_AOT" \
+            "nvidia-cuda-runtime==13.*"
+      - uses: aws-actions/configure-aws-credentials@v6
         with: {role-to-assume: "${{ vars.AOT_ROLE }}", aws-region: "${{ env.AWS_REGION }}"}
       - name: Verify every variant against its reference
         run: aot verify "$RELEASE" --arch "$ARCH" --strict
@@ -117,7 +122,7 @@ jobs:
         with: {python-version: "3.12"}
       - name: Install
         run: pip install "cute-aot[s3,signing] @ $CUTE_AOT"
-      - uses: aws-actions/configure-aws-credentials@v5
+      - uses: aws-actions/configure-aws-credentials@v6
         with: {role-to-assume: "${{ vars.AOT_ROLE }}", aws-region: "${{ env.AWS_REGION }}"}
       - name: Check every stored byte, sign the release and move the tag
         env:
