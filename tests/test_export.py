@@ -309,6 +309,7 @@ def test_damage_to_an_installed_wheel_is_refused(install, tmp_path):
         (("--wheel", "--version", "1.01"), "normal form"),
         (("--wheel", "--version", "1-2"), "normal form"),
         (("--wheel", "--version", "1"), "holds another release"),
+        (("--wheel", "--version", "1.0.0"), "holds another release"),
         (("--wheel", "--oci"), "either --wheel or --oci"),
         (("--oci", "--version", "1"), "need --wheel"),
         (("--oci",), "contains other files"),

@@ -124,7 +124,9 @@ def _tag(index: Index) -> str:
 
 def _check_not_taken(folder: str, wheel: Wheel) -> None:
     """pip would not upgrade from one release to another that has the same version."""
-    for path in Path(folder).glob(f"{_stem(wheel)}-*.whl"):
+    for path in Path(folder).glob(f"{_stem(wheel._replace(version='*'))}-*.whl"):
+        if _shortest(path.name.split("-")[1]) != _shortest(wheel.version):
+            continue
         held = None
         with suppress(zipfile.BadZipFile, LookupError, ValueError), zipfile.ZipFile(path) as other:
             held = json.loads(other.read(f"{_store_folder(wheel)}/{WHEEL_FILE}"))["release"]
@@ -133,6 +135,15 @@ def _check_not_taken(folder: str, wheel: Wheel) -> None:
                 f"{path} holds another release with this name and version. "
                 "Give a new --version, or remove that file."
             )
+
+
+def _shortest(version: str) -> str:
+    """Return the one spelling of the versions that pip takes to be equal.
+
+    >>> _shortest("0!1.0.0rc1+a.0"), _shortest("1.0.10")
+    ('1rc1+a.0', '1.0.10')
+    """
+    return re.sub(r"^(?:0!)?([\d!.]+?)(\.0)*(?!\.?\d|!)", r"\1", version)
 
 
 def _members(wheel: Wheel, index: Index, release: Staged) -> Iterator[tuple[str, bytes]]:
