@@ -132,7 +132,8 @@ def test_a_dump_of_no_variant_names_those_that_there_are(project, where, message
         dump([project.folder], project.root / "out", [], [where], False)
 
 
-def test_an_argument_may_be_named_self(project):
+def test_an_argument_may_be_named_self(tmp_path):
+    project = Project(tmp_path)
     project.edit("shift.yaml", "  x:", "  self:")
     project.edit("kernels/shift.py", "(x, y, step):", "(self, y, step):\n    x = self")
     project.build()
