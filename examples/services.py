@@ -26,6 +26,10 @@ PACKAGES = {
     "weed": "seaweedfs 4.18.*",
     "docker-compose": "docker-compose",
     "actionlint": "actionlint 1.7.*",
+    "mpirun": "openmpi 5.*",
+    "python2.7": "python 2.7.*",
+    "python3.8": "python 3.8.*",
+    "python3.15": "python 3.15.*",
 }
 BUCKET = "kernels"
 

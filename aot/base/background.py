@@ -5,9 +5,10 @@ import contextlib
 import os
 import sys
 import threading
+import warnings
 from collections import deque
 from collections.abc import Callable
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 from aot.base.logs import tolerating
 
@@ -16,6 +17,20 @@ T = TypeVar("T")
 # Hits come in bursts, and writes at the same time would take the interpreter from them.
 _DELAY_SECONDS = 0.5
 _DEFERRAL_SECONDS = 60
+_FORK_WARNING = r"This process \(pid=\d+\) is multi-threaded"
+
+
+def _excuse_own_threads() -> None:
+    """From 3.12, Python warns of a fork beside other threads. Ours can be left behind."""
+    others = {one.name[:3] for one in threading.enumerate() if one != threading.current_thread()}
+    filters: Any = warnings.filters
+    filters[:] = [one for one in filters if getattr(one[1], "pattern", "") != _FORK_WARNING]
+    if others == {"aot"}:
+        warnings.filterwarnings("ignore", _FORK_WARNING, DeprecationWarning)
+
+
+if sys.version_info >= (3, 12):
+    os.register_at_fork(before=_excuse_own_threads)
 
 
 def _start(work: Callable[[], None]) -> None:

@@ -4,6 +4,7 @@ import os
 import sys
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from contextlib import nullcontext
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
@@ -12,6 +13,7 @@ from aot.cache import report, surroundings
 from aot.cache.settings import Settings
 from aot.cache.supervisor import supervise
 from aot.errors import UsageError
+from aot.store import cache_home
 
 if TYPE_CHECKING:
     from aot.formats.record import RecordedCompile
@@ -19,8 +21,8 @@ if TYPE_CHECKING:
 _SITE = os.path.join(os.path.dirname(os.path.abspath(__file__)), "site")
 _UNCOVERED = (
     "Install cute-aot in that Python, or let it keep the PYTHONPATH and the AOT_JIT variables "
-    "that `aot run` sets, with no -I, -E or -S. For another machine or a container, put "
-    "`aot run` inside."
+    "that `aot run` sets, with no -I, -E or -S. Other machines must share the folder of "
+    "--record or --report with this one. For a container, put `aot run` inside."
 )
 
 
@@ -60,17 +62,18 @@ def run(command: Sequence[str], settings: Settings) -> int:
     With a record or `on_miss="error"`, a status of 0 becomes 1 unless every compile was seen.
     """
     settings = prepare(settings)
-    if settings.report:
-        try:
-            report.start_file(settings.report)
-        except OSError as error:
-            raise UsageError(f"cannot write {settings.report}: {error.strerror}.") from None
+    try:
+        joined = report.start_file(settings.report) if settings.report else nullcontext()
+    except OSError as error:
+        raise UsageError(f"cannot write {settings.report}: {error.strerror}.") from None
+    shared = os.path.dirname(settings.record or settings.report or "") or cache_home()
     is_gate = settings.on_miss == "error" or bool(settings.record)
     watched = settings.compilers if is_gate else ()
     prepared = surroundings.prepare(settings)
     try:
         env = os.environ | environment(settings) | prepared
-        status, total, uncovered = supervise(command, env, watched)
+        with joined:
+            status, total, uncovered = supervise(command, env, watched, shared)
         failures = [*dict.fromkeys(total.get("failures", ()))]
     finally:
         graphs = surroundings.finish(prepared)

@@ -8,7 +8,7 @@ from typing import Any, NoReturn
 
 from aot.base import background
 from aot.base.logs import INFO, JIT, WARNING, log, tolerating, warn_once
-from aot.cache import check_in, report, tell_run
+from aot.cache import RUN_VARIABLE, check_in, report, tell_run
 from aot.cache.lookup import Lookup, Outcome
 from aot.cache.settings import Settings
 from aot.cache.toolchains import Miss
@@ -138,6 +138,10 @@ class ProcessCache:
             return
         for kernel, reason in record.skipped:
             log(JIT, WARNING, "%s: %s cannot be recorded: %s", JIT, kernel, reason)
+        if RUN_VARIABLE in os.environ and not os.path.exists(path := self.settings.record):
+            _fail(
+                UsageError(f"this machine lacks {path}. Record in a folder that all ranks share.")
+            )
         try:
             watched = list(self.settings.compilers)
             record_files.append(

@@ -1,10 +1,12 @@
 """Add up what became of compiles, for `stats`, the report file and the summary at the exit."""
 
 import copy
+import fcntl
 import json
 import os
 from collections.abc import Iterator
-from typing import Any
+from contextlib import suppress
+from typing import Any, TextIO
 
 from aot.base.locks import lock, lock_file
 from aot.compilers import COMPILERS
@@ -59,20 +61,41 @@ def add_to_process(part: Report) -> None:
         add(_own, part)
 
 
-def start_file(path: str) -> None:
-    with open(path, "w") as file:
-        json.dump(empty(), file, indent=2)
+def start_file(path: str) -> TextIO:
+    """Empty the report, unless another run still has it open, as the ranks of one job do."""
+    file, is_first = _open(path), True
+    # Some file systems have no locks. Each run holds a shared one on the second byte.
+    with suppress(OSError):
+        lock_file(file.fileno())
+        try:
+            fcntl.lockf(file, fcntl.LOCK_EX | fcntl.LOCK_NB, 1, 1)
+        except (BlockingIOError, PermissionError):
+            is_first = False
+        fcntl.lockf(file, fcntl.LOCK_SH | fcntl.LOCK_NB, 1, 1)
+    if is_first:
+        _replace(file, empty())
+    with suppress(OSError):
+        fcntl.lockf(file, fcntl.LOCK_UN, 1)
+    return file
 
 
 def add_to_file(path: str, part: Report) -> None:
     """Each compile is added as it happens, so the report also covers processes that are killed."""
-    with lock(__name__), open(os.open(path, os.O_RDWR | os.O_CREAT, 0o666), "r+") as file:
+    with lock(__name__), _open(path) as file:
         lock_file(file.fileno())
         total = empty() | json.loads(file.read() or "{}")
         add(total, part)
-        file.seek(0)
-        file.write(json.dumps(total, indent=2))
-        file.truncate()
+        _replace(file, total)
+
+
+def _open(path: str) -> TextIO:
+    return open(os.open(path, os.O_RDWR | os.O_CREAT, 0o666), "r+")
+
+
+def _replace(file: TextIO, total: Report) -> None:
+    file.seek(0)
+    file.write(json.dumps(total, indent=2))
+    file.truncate()
 
 
 def summary(total: Report) -> Iterator[str]:

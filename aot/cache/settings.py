@@ -6,7 +6,7 @@ from typing import Any
 
 from aot.base.codec import parse_switch
 from aot.base.digests import is_digest
-from aot.cache import PREPARED_VARIABLE, RUN_VARIABLE
+from aot.cache import PREPARED_VARIABLE, RUN_VARIABLE, WRAPPED_VARIABLE
 from aot.compilers import COMPILERS
 from aot.errors import UsageError
 from aot.store import store_url, tags
@@ -85,10 +85,16 @@ class Settings:
 
 def _check_variables() -> None:
     parse_switch(os.environ.get("AOT_JIT") or "0", "AOT_JIT")
-    known = [*_VARIABLES.values(), RUN_VARIABLE, PREPARED_VARIABLE, "AOT_JIT_NVCC"]
+    known = [
+        *_VARIABLES.values(),
+        RUN_VARIABLE,
+        PREPARED_VARIABLE,
+        WRAPPED_VARIABLE,
+        "AOT_JIT_NVCC",
+    ]
     for name in os.environ:
         if name.upper().startswith("AOT_JIT_") and name not in known:
-            raise UsageError(f"{name} is not a setting. Choose from: {', '.join(known[:-4])}.")
+            raise UsageError(f"{name} is not a setting. Choose from: {', '.join(known[:-5])}.")
 
 
 def _parse(name: str, value: Any, source: str) -> Any:

@@ -5,7 +5,7 @@ import os
 from collections.abc import Callable
 
 from aot.base.import_hook import after_import
-from aot.cache import PREPARED_VARIABLE, check_in
+from aot.cache import PREPARED_VARIABLE, check_in, is_wrapped_here
 from aot.compilers import COMPILERS
 
 # The libraries whose own caches travel in a release, with the module that each needs for that.
@@ -19,7 +19,7 @@ def activate() -> None:
         from aot.compilers import standin
 
         standin.start(arch)  # A program may use torch's GPU before it imports a compiler.
-    if PREPARED_VARIABLE not in os.environ:
+    if PREPARED_VARIABLE not in os.environ or not is_wrapped_here():
         from aot.cache import surroundings
 
         surroundings.prepare_here()
@@ -27,6 +27,7 @@ def activate() -> None:
         if module:
             after_import(module, _starter(name))
     after_import("vllm.envs", _keep_vllms_key)
+    after_import("ray.job_config", _reach_ray)
     if os.environ.get("AOT_JIT_RECORD") or os.environ.get("AOT_JIT_RELEASE"):
         for name, module in GRAPH_CACHES.items():
             after_import(module, _graph_starter(name))
@@ -37,6 +38,13 @@ def _keep_vllms_key(envs: object) -> None:
     own, home = os.environ.get("AOT_OWN_CUDA_HOME"), os.environ.get("CUDA_HOME")
     if own is not None and os.path.isdir(f"{home}/aot-bin"):
         getattr(envs, "environment_variables", {})["CUDA_HOME"] = lambda: own or None
+
+
+@functools.cache
+def _reach_ray(module: object) -> None:
+    from aot.cache import clusters
+
+    clusters.reach_ray(module)
 
 
 @functools.cache

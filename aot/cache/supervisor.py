@@ -5,13 +5,15 @@ import json
 import os
 import signal
 import subprocess
+import tempfile
 import threading
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
+from itertools import takewhile
 from pathlib import Path
 
-from aot.cache import RUN_VARIABLE, report
+from aot.cache import RUN_VARIABLE, clusters, report
 from aot.compilers import COMPILERS
 from aot.errors import UsageError
 
@@ -24,11 +26,19 @@ _WATCH_SHARE_OF_A_CORE = 0.01
 
 
 def supervise(
-    command: Sequence[str], env: Mapping[str, str], watched: Sequence[str]
+    command: Sequence[str], env: Mapping[str, str], watched: Sequence[str], shared: str | None
 ) -> tuple[int, report.Report, list[str]]:
     """Return the command's status, the sum of its processes' reports, and the programs that loaded
-    one of the `watched` compilers without the cache."""
+    one of the `watched` compilers without the cache.
+
+    Processes on other machines report through the folder `shared`, if they have it too.
+    """
     reader, writer = os.pipe()
+    mailbox = ""
+    with suppress(OSError):
+        os.makedirs(shared or "", exist_ok=True)
+        descriptor, mailbox = tempfile.mkstemp(prefix=".aot-run-", dir=shared)
+        os.close(descriptor)
     path, total = f"/proc/{os.getpid()}/fd/{writer}", report.empty()
     before = signal.pthread_sigmask(signal.SIG_BLOCK, _SIGNALS)
     prctl = ctypes.CDLL(None).prctl
@@ -37,15 +47,16 @@ def supervise(
         prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
         signal.pthread_sigmask(signal.SIG_SETMASK, before)
 
-    def collect() -> None:
-        with open(reader, "rb") as lines:
-            for line in iter(lines.readline, b"\n"):
+    def collect(source: int | str) -> None:
+        with open(source, "rb") as lines:
+            for line in takewhile(b"\n".__ne__, lines):
                 with suppress(ValueError):
                     report.add(total, json.loads(line))
 
-    (collector := threading.Thread(target=collect, daemon=True)).start()
+    (collector := threading.Thread(target=collect, args=[reader], daemon=True)).start()
     try:
-        env = {**env, RUN_VARIABLE: f"{path} {os.readlink(path)}"}
+        env = {**env, RUN_VARIABLE: f"{path} {os.readlink(path)} {mailbox}"}
+        env |= clusters.for_open_mpi(env)
         try:
             child = subprocess.Popen(command, env=env, close_fds=False, preexec_fn=prepare_child)
         except OSError as error:
@@ -65,6 +76,9 @@ def supervise(
         os.write(writer, b"\n")
         collector.join()
         os.close(writer)
+        with suppress(OSError):
+            collect(mailbox)
+            os.unlink(mailbox)
         while signal.sigtimedwait(_SIGNALS, 0):
             pass
         signal.pthread_sigmask(signal.SIG_SETMASK, before)

@@ -1,6 +1,7 @@
 """Change a program's environment: lead it to nvcc's wrapper, and to empty caches for a record."""
 
 import atexit
+import json
 import os
 import shutil
 import tempfile
@@ -9,7 +10,7 @@ from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 from aot.base.logs import warn_once
-from aot.cache import PREPARED_VARIABLE
+from aot.cache import PREPARED_VARIABLE, WRAPPED_VARIABLE, is_wrapped_here
 from aot.cache.settings import Settings
 from aot.compilers import COMPILERS, OTHER_CACHES_OFF
 from aot.compilers.interface import compiler_named
@@ -34,11 +35,16 @@ _CACHE_FOLDERS = (
     *("TILELANG_CACHE_DIR", "TORCH_EXTENSIONS_DIR", "TVM_FFI_CACHE_DIR"),
     *("SGLANG_JIT_CACHE_DIR", "HUMMING_CACHE_DIR", "MINIMAX_KERNELS_CUTE_AOT_CACHE"),
 )
+RECORDING_VARIABLES = *_CACHES_OFF, *_CACHE_FOLDERS, "FLASHINFER_CUBIN_DIR"
 
 
-def prepare(settings: Settings) -> dict[str, str]:
-    """Return the variables to set. Give them to `finish` when the program has ended."""
-    found, home = {PREPARED_VARIABLE: ""}, settings.cache_dir or cache_home()
+def _wrap(settings: Settings) -> dict[str, str]:
+    # A launcher may have copied the environment from a host whose wrappers are not here.
+    changed = json.loads(os.environ.get(WRAPPED_VARIABLE, "").partition(" ")[2] or "{}")
+    for name, (old, new) in changed.items():
+        if os.environ.get(name) == new and os.environ.pop(name) and old is not None:
+            os.environ[name] = old
+    found, home = dict[str, str](), settings.cache_dir or cache_home()
     for name in (one for one in settings.compilers if not COMPILERS[one][0]):
         program: Any = compiler_named(name)
         try:
@@ -48,6 +54,13 @@ def prepare(settings: Settings) -> dict[str, str]:
             if settings.record or settings.on_miss == "error":
                 raise UsageError(message) from None
             warn_once(name, message)
+    changed = {name: (os.environ.get(name), new) for name, new in found.items()}
+    return found | {WRAPPED_VARIABLE: f"{os.uname().nodename} {json.dumps(changed)}"}
+
+
+def prepare(settings: Settings) -> dict[str, str]:
+    """Return the variables to set. Give them to `finish` when the program has ended."""
+    found = {PREPARED_VARIABLE: "", **_wrap(settings)}
     if settings.record:
         # Its name is hidden, as those of the libraries' usual folders are.
         folder = found[PREPARED_VARIABLE] = tempfile.mkdtemp(prefix=".aot-record-")
@@ -78,6 +91,7 @@ def prepare_here() -> None:
         settings, process = Settings.read(), os.getpid()
         known = os.environ.get(PREPARED_VARIABLE)
         if known or (known is not None and not settings.record):
+            os.environ.update({} if is_wrapped_here() else _wrap(settings))
             return
         os.environ.update(prepared := prepare(settings))
 

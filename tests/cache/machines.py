@@ -121,7 +121,7 @@ class Site:
             command = [sys.executable, "-m", "aot", "run", *options, "--", *command]
         elif cached:
             # The same, without the time that the command line takes to start.
-            start_file(report)
+            start_file(report).close()
             given = launcher.environment(Settings(str(store), report=str(report)))
             site = given["PYTHONPATH"].split(":")[0]
             env = given | env | {"PYTHONPATH": f"{site}:{env['PYTHONPATH']}"}
