@@ -26,6 +26,7 @@ PACKAGES = {
     "weed": "seaweedfs 4.18.*",
     "docker-compose": "docker-compose",
     "actionlint": "actionlint 1.7.*",
+    "mpiexec.hydra": "mpich",
     "mpirun": "openmpi 5.*",
     "python2.7": "python 2.7.*",
     "python3.8": "python 3.8.*",

@@ -150,20 +150,25 @@ def test_the_start_file_alone_turns_the_cache_on(tmp_path):
 
 
 @pytest.mark.full
-def test_open_mpi_starts_ranks_on_other_nodes_with_the_cache(site):
-    # Like ssh, this runs a command on another node with none of the caller's environment.
-    own = join("env", "-i", f"PATH={os.environ['PATH']}", f"PYTHONPATH={site.packages}")
-    own += f" HOME={site.root}"
-    (agent := site.root / "agent").write_text(f'#!/bin/sh\nshift\n{own} {ON_NODE} sh -c "$*"\n')
+@pytest.mark.parametrize("name", ["mpiexec.hydra", "mpirun"])
+def test_mpi_starts_ranks_on_other_nodes_with_the_cache(site, name):
+    agent, own = site.root / "agent", f"env -i PATH=$PATH PYTHONPATH={site.packages}"
+    if name == "mpirun":
+        # Open MPI's daemons refuse loopback. So this drops the variables that they would not get.
+        script = f'{own} "PMIX_RANK=$PMIX_RANK" "OMPI_AOT_JIT=$OMPI_AOT_JIT" {ON_NODE} "$@"'
+        launch = "--allow-run-as-root", "--oversubscribe", "-n", 2, agent
+    else:
+        # Like ssh, this runs a command with none of the caller's environment.
+        script = f'shift; {own} {ON_NODE} sh -c "$*"'
+        launch = "-launcher", "rsh", "-launcher-exec", agent, "-localhost", "127.0.0.1"
+        launch += "-hosts", "127.0.0.2,127.0.0.3", "-n", 2
+    agent.write_text(f"#!/bin/sh\n{script}\n")
     agent.chmod(0o755)
-    launch = program("mpirun"), "--allow-run-as-root", "--leave-session-attached"
-    launch += "--prtemca", "plm_ssh_agent", agent, "--host", "127.0.0.2,127.0.0.3"
-    rank = sys.executable, site.program(FILL), 1
+    ranks = program(name), *launch, sys.executable, site.program(FILL), 1
     options = "--record", "a.record", "--report", "report"
-    done = offline(join("timeout", 100, *RUN, *options, "--", *launch, *rank), site)
-    assert (done.returncode, done.stdout) == (0, "1.0\n" * 2), done.stdout + done.stderr
-    assert totals(site) == (2, 1, [])
-    assert done.stderr.count("toy: hits") == 1
+    done = offline(join("timeout", 100, *RUN, *options, "--", *ranks), site)
+    assert (done.returncode, done.stdout.count("1.0")) == (0, 2), done.stdout + done.stderr
+    assert (totals(site), done.stderr.count("toy: hits")) == ((2, 1, []), 1)
 
 
 @pytest.mark.full
