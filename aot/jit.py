@@ -49,8 +49,8 @@ def enable(
             it before importing a library that has a disk cache of its own.
         release: A tag or a digest in the store, whose recorded kernels are served
             (`AOT_JIT_RELEASE`).
-        arch: A GPU to stand in for, such as "sm_100a" or "h200" (`AOT_JIT_ARCH`). Compiles are
-            then only recorded, and nothing launches. Give it before importing any GPU library.
+        arch: A GPU to stand in for, such as "sm_100a" or "h200" (`AOT_JIT_ARCH`). Nothing
+            launches, so it goes with `record` or `release`. Give it before importing torch.
         compilers: The compilers to cache, if not all (`AOT_JIT_COMPILERS`).
 
     Raises:

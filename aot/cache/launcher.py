@@ -24,6 +24,11 @@ _UNCOVERED = (
     "that `aot run` sets, with no -I, -E or -S. Other machines must share the folder of "
     "--record or --report with this one. For a container, put `aot run` inside."
 )
+_BEST_EFFORT = (
+    "This is best effort. No kernel ran, so a compile that depends on a kernel's results or speed "
+    "may be missing. Only a GPU can add tuning winners, and torch.compile's kernels and graph "
+    "caches. Run the release once on the real GPU, with `--on-miss error`."
+)
 
 
 def environment(settings: Settings) -> dict[str, str]:
@@ -83,6 +88,8 @@ def run(command: Sequence[str], settings: Settings) -> int:
     lines = list(report.summary(total))
     if settings.record:
         lines += _finish_record(settings, graphs, failures)
+    if settings.arch:
+        lines.append(_BEST_EFFORT)
     if total["refusals"] and not status:
         first = "{kernel}: {reason}".format(**total["misses"][0])
         failures.append(f"the program went on after a compile was refused. The first: {first}.")
@@ -112,9 +119,5 @@ def _finish_record(
     if settings.arch:
         for kernel, times in sorted(Counter(one.kernel for one in record.compiles).items()):
             yield f"  {times:3} {kernel}"
-        yield (
-            "This is best effort. No kernel ran, so a compile that depends on a kernel's results "
-            "or speed may be missing. Run the release once on the real GPU, with `--on-miss error`."
-        )
     if record.skipped:
         yield "aot.jit: the record is incomplete. `aot show` lists what it lacks."

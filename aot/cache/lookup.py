@@ -57,6 +57,16 @@ class Lookup:
         is_covered = not self.release or self.release.covers(compiler)
         return self._settings.on_miss == "error" and is_covered
 
+    def is_left_out(self, pending: Pending) -> bool:
+        """Return whether a dry run does without this.
+
+        It can time nothing, and the DSL's code would only be launched. But nvcc's output is linked,
+        and only Triton's stages know which candidates are valid.
+        """
+        return bool(self._settings.arch) and (
+            pending.kind == "tuning" or pending.compiler == "cute"
+        )
+
     def key(self, pending: Pending) -> str:
         """Return the key that is looked up first. Raises `AotError` if the toolchain has none."""
         return self.toolchains.key(pending, portable=bool(self.release))
@@ -76,6 +86,8 @@ class Lookup:
 
     def _look_up(self, pending: Pending) -> Outcome:
         is_gated = self.is_gated(pending.compiler) and pending.kind != "internal"
+        if self.release and pending.kind == "tuning" and not self.release.named(pending.kernel):
+            is_gated = False  # A record with no GPU has only the candidates, which are gated.
         unreleased = None
         if self.release and self.release.covers(pending.compiler):
             found = _find(self.release, pending)
@@ -85,8 +97,8 @@ class Lookup:
         is_late = bool(unreleased and not unreleased.is_unanswered)
         if unreleased and is_gated:  # The cache may not hide what a new node lacks.
             return Outcome(CompileCounts(refusals=1), unreleased, is_late=is_late)
-        if self._settings.arch:
-            return Outcome(CompileCounts())
+        if self.is_left_out(pending) and not is_gated:
+            return Outcome(CompileCounts(compiles=+bool(unreleased)), unreleased)
         found = _find(self._entries, pending)
         if counts := self._use(pending, found):
             return Outcome(counts, unreleased, is_late=is_late)

@@ -78,7 +78,8 @@ class ProcessCache:
         record = self._describe(pending) if is_new and not isinstance(pending, Result) else None
         outcome = self._lookup.run(pending)  # A compile that fails is left out of the record.
         is_reported = outcome.is_late and os.environ.get("AOT_METRICS_URL")
-        if isinstance(pending, Result) and (outcome.counts.refusals or self.settings.arch):
+        is_left_out = self._lookup.is_left_out(pending)
+        if isinstance(pending, Result) and (outcome.counts.refusals or is_left_out):
             is_new = is_reported = False  # There is no result to record.
         record = record or (self._describe(pending) if is_new or is_reported else Record())
         if is_new:
@@ -87,7 +88,7 @@ class ProcessCache:
         self._count(pending, outcome, key, record)
         if outcome.miss and outcome.counts.refusals:
             raise self._refusal(pending.kernel, outcome.miss)
-        return not self.settings.arch
+        return not is_left_out or bool(outcome.counts.tuning_hits)
 
     def bypass(self, compiler: str, kernel: str, reason: str) -> bool:
         if compiler not in self.settings.compilers:
@@ -101,6 +102,17 @@ class ProcessCache:
             )
         self._add(compiler, kernel, CompileCounts(bypasses=1), bypassed=reason)
         return not self.settings.arch
+
+    def failed(self, kernel: str, error: BaseException) -> None:
+        # With no GPU the stand-in may be the cause, and a GPU would then have gone on to compile.
+        if not self.settings.arch or isinstance(error, MissError):
+            return
+        log(JIT, WARNING, "%s: %s failed to compile: %s", JIT, kernel, str(error)[-2000:])
+        # The error's text may hold run-time values, so it is not stored.
+        reason = f"it failed to compile, with {type(error).__name__}"
+        self._record(Record(skipped=[Note(kernel, reason)]))
+        if self.settings.on_miss == "error":
+            tell_run(json.dumps({"failures": [f"{kernel[:_LONGEST_NOTE]}: {reason}."]}))
 
     def _refusal(self, kernel: str, miss: Miss) -> MissError:
         if miss.is_unanswered:
@@ -221,6 +233,10 @@ def run_program(name: str) -> None:
         compiler.run(cache, sys.argv[1:])
     except AotError as error:
         raise SystemExit(f"{JIT}: error: {error}") from None
+    except SystemExit as stop:
+        if stop.code and (sources := [word for word in sys.argv[2:] if word.endswith(".cu")]):
+            cache.failed(os.path.basename(sources[0]), ChildProcessError(f"status {stop.code}"))
+        raise
 
 
 def use_graph_cache(name: str, module: Any) -> None:

@@ -42,7 +42,7 @@ class Settings:
     timeout: float = 5.0  # seconds that a compile waits for one answer of the store
     record: str | None = None  # the file that every compile is added to
     release: str | None = None  # the tag or digest whose recorded kernels are served
-    arch: str | None = None  # the GPU to stand in for, so that nothing is compiled or launched
+    arch: str | None = None  # the GPU to stand in for, so that nothing is launched
     compilers: tuple[str, ...] = tuple(COMPILERS)
     trusted_keys: str | None = None  # the file of keys. With it, nothing unsigned is loaded
     pinned: str | None = None  # TAG@DIGEST, if a launcher has put that digest in `release`
@@ -72,8 +72,8 @@ class Settings:
                 values["read_only"] = True  # pip owns a wheel's folder
         elif "store" not in values and os.environ.get("AOT_STORE"):
             values["store"] = store_url(None)
-        if "arch" in values and ("record" not in values or "release" in values):
-            raise UsageError("--arch only records, so it needs --record FILE and no --release.")
+        if "arch" in values and "record" not in values and "release" not in values:
+            raise UsageError("--arch launches nothing, so it needs --record FILE or --release REF.")
         return cls(**values)
 
     def variables(self) -> dict[str, str]:

@@ -28,7 +28,8 @@ def activate() -> None:
             after_import(module, _starter(name))
     after_import("vllm.envs", _keep_vllms_key)
     after_import("ray.job_config", _reach_ray)
-    if os.environ.get("AOT_JIT_RECORD") or os.environ.get("AOT_JIT_RELEASE"):
+    # What a library keeps in a dry run does not come from a GPU, and must never be served to one.
+    if not arch and (os.environ.get("AOT_JIT_RECORD") or os.environ.get("AOT_JIT_RELEASE")):
         for name, module in GRAPH_CACHES.items():
             after_import(module, _graph_starter(name))
 

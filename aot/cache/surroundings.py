@@ -61,7 +61,7 @@ def _wrap(settings: Settings) -> dict[str, str]:
 def prepare(settings: Settings) -> dict[str, str]:
     """Return the variables to set. Give them to `finish` when the program has ended."""
     found = {PREPARED_VARIABLE: "", **_wrap(settings)}
-    if settings.record:
+    if settings.record or settings.arch:
         # Its name is hidden, as those of the libraries' usual folders are.
         folder = found[PREPARED_VARIABLE] = tempfile.mkdtemp(prefix=".aot-record-")
         base = os.environ.get("FLASHINFER_WORKSPACE_BASE") or os.path.expanduser("~")
@@ -90,16 +90,17 @@ def prepare_here() -> None:
     with suppress(UsageError):  # A compiler's import reports a wrong setting.
         settings, process = Settings.read(), os.getpid()
         known = os.environ.get(PREPARED_VARIABLE)
-        if known or (known is not None and not settings.record):
+        if known or (known is not None and not (settings.record or settings.arch)):
             os.environ.update({} if is_wrapped_here() else _wrap(settings))
             return
         os.environ.update(prepared := prepare(settings))
 
         def leave() -> None:
-            if settings.record and os.getpid() == process:
+            graphs = finish(prepared) if os.getpid() == process else None
+            if settings.record and graphs is not None:
                 from aot.formats.record import Record
                 from aot.store import record_files
 
-                record_files.add(settings.record, Record(finish(prepared)))
+                record_files.add(settings.record, Record(graphs))
 
         atexit.register(leave)

@@ -11,7 +11,7 @@ from aot.errors import UsageError
 @command(
     option("--release", metavar="REF", help="serve the recorded kernels of this tag or digest"),
     option("--record", metavar="FILE", help="add every compile to this record, for `aot build`"),
-    option("--arch", metavar="GPU", help="record with no GPU, as on this architecture or model"),
+    option("--arch", metavar="GPU", help="run with no GPU, as on this architecture or model"),
     option("--on-miss", metavar="compile|warn|error", help="what a missing kernel does (compile)"),
     option("--report", metavar="FILE", help="write all processes' hits and misses here, as JSON"),
     option("--read-only", action="store_true", default=None, help="never write to the store"),

@@ -92,16 +92,19 @@ def result_of(unit: Files) -> Files:
 
 
 class Cache(Protocol):
-    """`serve` and `bypass` raise `MissError` at a gate, and return False in a dry run."""
+    """`serve` and `bypass` raise `MissError` if compiling is forbidden."""
 
     def may_compile(self, compiler: str) -> bool:
         """Return whether a miss would be compiled."""
 
     def serve(self, pending: Pending) -> bool:
-        """Call `pending.load` or `pending.compile`."""
+        """Call `pending.load` or `pending.compile`, or return False if a dry run leaves it out."""
 
     def bypass(self, compiler: str, kernel: str, reason: str) -> bool:
-        """Learn of a compile that cannot be cached, before the compiler runs it."""
+        """Learn of a compile that cannot be cached, before it runs. False means a dry run."""
+
+    def failed(self, kernel: str, error: BaseException) -> None:
+        """Learn of a compile that raised `error`, which the program may go on to catch."""
 
 
 class Compiler(Protocol):

@@ -89,6 +89,21 @@ def test_a_program_sees_what_it_does_on_a_real_h100(tmp_path):
     assert "assumed" not in done.stderr
 
 
+@pytest.mark.full
+@pytest.mark.parametrize("hidden", ["", "_swap_data_ptr_"], ids=["torch", "older torch"])
+def test_what_programs_call_is_answered(tmp_path, hidden):
+    done, record = dry_run(tmp_path, "h100", HERE / "calls.py", hidden, python=peer_python())
+    assert (done.returncode, done.stdout) == (0, "all answered\n"), done.stderr
+    assert (len(record.compiles), record.skipped) == (1, [])
+    for text in (
+        "assumed that all memory is free",
+        "no answer for nvmlDeviceGetUUID, which was asked for by management (calls.py:",
+        "assumed that the C++ operator calls::view gives a view",
+        "its kernels for flex_attention are not prepared",
+    ):
+        assert text in done.stderr
+
+
 @pytest.fixture(scope="module")
 def blackwell(tmp_path_factory):
     """One run, which ends in a query that has no answer."""
@@ -161,8 +176,7 @@ def test_an_architecture_with_no_usual_model_has_no_size():
         ({"arch": "sm_91"}, "one of these models: a100"),
         ({"arch": "h100,cores=3"}, "sets 'cores', which is unknown"),
         ({"arch": "h100,memory=80GB"}, "Write a whole number above 0"),
-        ({"arch": "h100", "record": None}, "needs --record"),
-        ({"arch": "h100", "release": "prod"}, "no --release"),
+        ({"arch": "h100", "record": None}, "needs --record FILE or --release"),
     ],
 )
 def test_bad_options_are_refused(options, message):

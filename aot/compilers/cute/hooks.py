@@ -26,6 +26,7 @@ from aot.errors import AotError
 
 class _Current(threading.local):
     arguments_text = ""  # what the DSL has just added to an entry's name
+    is_watched = False
     call: Invocation | None = None
     pending: PendingModule | None = None
 
@@ -63,6 +64,8 @@ class Uncompiled:
 
 def install(cache: Cache) -> None:
     wrap(BaseDSL, "mangle_name", _mangle_name)
+    wrap(BaseDSL, "_func", functools.partial(_watch, cache))
+    wrap(internals.CompileCallable, "_compile", functools.partial(_watch, cache))
     wrap(BaseDSL, "generate_mlir", functools.partial(_generate, cache))
     wrap(BaseDSL, "compile_and_cache", _compile_and_cache)
     wrap(Compiler, "compile", functools.partial(_lower, cache))
@@ -73,6 +76,21 @@ def install(cache: Cache) -> None:
     # A callable that was compiled here has the attribute itself, and never gets this far.
     internals.JitCompiledFunction.ir_module = module = functools.cached_property(parse_module)
     module.__set_name__(internals.JitCompiledFunction, "ir_module")
+
+
+def _watch(cache: Cache, original: Any, owner: Any, function: Any, /, *a: Any, **k: Any) -> Any:
+    """Tell the cache if the outermost call fails, which it may before its trace has begun."""
+    if _current.is_watched:
+        return original(owner, function, *a, **k)
+    _current.is_watched = True
+    try:
+        return original(owner, function, *a, **k)
+    except Exception as error:
+        named = function if hasattr(function, "__qualname__") else type(function)
+        cache.failed(f"{named.__module__}.{named.__qualname__}".removesuffix(".__call__"), error)
+        raise
+    finally:
+        _current.is_watched = False
 
 
 def _mangle_name(original: Any, dsl: Any, name: str, args: Any, parameters: Any) -> Any:

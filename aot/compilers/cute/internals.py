@@ -12,7 +12,7 @@ try:
     from cutlass._mlir import ir
     from cutlass._mlir._mlir_libs._cutlass_ir import _aot_support, _mlirExecutionEngine
     from cutlass._mlir._mlir_libs._cutlass_ir._execution_engine import BinaryExecutionEngine
-    from cutlass.base_dsl.compiler import Compiler
+    from cutlass.base_dsl.compiler import CompileCallable, Compiler
     from cutlass.base_dsl.dsl import BaseDSL
     from cutlass.base_dsl.jit_executor import JitCompiledFunction
     from cutlass.base_dsl.runtime.jit_arg_adapters import is_arg_annotation_constexpr
@@ -23,6 +23,7 @@ except ImportError as error:
 __all__ = [
     "BaseDSL",
     "BinaryExecutionEngine",
+    "CompileCallable",
     "Compiler",
     "CuTeDSL",
     "CuteExperimentalDSL",
@@ -42,6 +43,7 @@ _COMPILE_PARAMETERS = (
 require(
     {
         (BaseDSL, "mangle_name"): ("self", "function_name", "args"),
+        (BaseDSL, "_func"): ("self", "funcBody"),
         (BaseDSL, "generate_mlir"): CALL_PARAMETERS,
         (BaseDSL, "compile_and_cache"): _COMPILE_PARAMETERS,
         (CuTeDSL, "_device_func"): ("self", "funcBody"),

@@ -15,6 +15,7 @@ _ATTRIBUTES = {
     "COMPUTE_CAPABILITY_MINOR": "minor",
     "MULTIPROCESSOR_COUNT": "multiprocessors",
     "L2_CACHE_SIZE": "l2_cache",
+    "INTEGRATED": "is_integrated",
     "WARP_SIZE": "warp_size",
     "CLUSTER_LAUNCH": "has_clusters",
     "MAX_THREADS_PER_BLOCK": "threads_per_block",

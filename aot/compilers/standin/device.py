@@ -10,11 +10,18 @@ from aot.compilers.standin import gpus
 from aot.errors import AotError
 
 # The frames of these packages only pass a query on.
-_RELAYS = ("aot", "torch", "cuda", "cutlass", "tvm_ffi", *sys.stdlib_module_names)
+_RELAYS = ("aot", "torch", "cuda", "cutlass", "triton", "tvm_ffi", *sys.stdlib_module_names)
 
 
 class UnansweredQuery(AotError, RuntimeError):
     """The program asked the stand-in for something that only a real GPU knows."""
+
+
+def returning(value: object) -> Callable[..., Any]:
+    return lambda *args, **keywords: value
+
+
+nothing = returning(None)
 
 
 class StandIn:
@@ -32,6 +39,9 @@ class StandIn:
         if name in gpu.facts:
             return gpu.facts[name]
         fix = f"`{self._setting}{gpu.text},{name}=...`"
+        if name == "free_memory":
+            self.note(name, f"assumed that all memory is free, for {_asker()}. Or give {fix}.")
+            return self.fact("memory", query)
         usual = gpus.facts_of(gpu.usual_model) if gpu.usual_model else {}
         if name not in usual:
             self.refuse(query, f"Give your GPU's value: {fix}." if gpus.can_be_named(name) else "")
@@ -79,7 +89,10 @@ class StandIn:
 def _asker() -> str:
     """Describe the innermost frame of a library or of the program."""
     frame: FrameType | None = sys._getframe(1)
-    while frame and frame.f_globals.get("__name__", "").partition(".")[0] in _RELAYS:
+    while frame and (
+        frame.f_globals.get("__name__", "").partition(".")[0] in _RELAYS
+        or frame.f_code.co_name.startswith("nvml")
+    ):
         frame = frame.f_back
     if frame is None:
         return "the DSL or torch"

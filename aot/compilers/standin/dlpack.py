@@ -4,7 +4,8 @@ import ctypes
 import sys
 from typing import Any
 
-from aot.compilers.standin.torch_tensors import is_on_device
+from aot.compilers.interface import wrap
+from aot.compilers.standin.torch_tensors import is_on_device, tensors
 
 _CUDA = 2  # kDLCUDA
 # Where the device's type is in each kind of capsule: after the data pointer of its DLTensor.
@@ -42,4 +43,10 @@ def patch_tvm_ffi(tvm_ffi: Any) -> None:
             tensor = tensor.detach().__dlpack__()
         return convert(tensor, **keywords)
 
+    def get_function(original: Any, *args: Any, **keywords: Any) -> Any:
+        """An extension's function would launch on the tensors that it is given."""
+        function = original(*args, **keywords)
+        return lambda *args: None if any(map(is_on_device, tensors(args))) else function(*args)
+
     tvm_ffi.from_dlpack = from_dlpack
+    wrap(tvm_ffi.Module, "get_function", get_function)

@@ -28,6 +28,7 @@ _RESIDENT = {
     **dict.fromkeys((86, 87), (1536, 16)),
     **dict.fromkeys((89, 110, 120, 121), (1536, 24)),
 }
+_INTEGRATED = 87, 110, 121  # Orin, Thor and GB10 share the host's memory.
 
 
 class Model(NamedTuple):
@@ -101,6 +102,7 @@ def parse_gpu(text: str, source: str) -> GpuModel:
 
 def _limits(chip: int) -> dict[str, int]:
     facts = _EVERY_CHIP | {"major": chip // 10, "minor": chip % 10, "has_clusters": int(chip >= 90)}
+    facts["is_integrated"] = int(chip in _INTEGRATED)
     if shared := shared_memory_limit(f"sm_{chip}"):
         facts["shared_memory_opt_in"] = shared
         facts["shared_memory_per_multiprocessor"] = shared + _RESERVED_SHARED_MEMORY

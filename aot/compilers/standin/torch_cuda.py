@@ -2,11 +2,11 @@
 
 import contextlib
 import sys
-from collections.abc import Callable
 from types import FunctionType
 from typing import Any
 
-from aot.compilers.standin.device import StandIn
+from aot.compilers.interface import wrap
+from aot.compilers.standin.device import StandIn, UnansweredQuery, nothing, returning
 
 _PROPERTIES = {
     "name": "name",
@@ -16,6 +16,7 @@ _PROPERTIES = {
     "total_memory": "memory",
     "L2_cache_size": "l2_cache",
     "warp_size": "warp_size",
+    "is_integrated": "is_integrated",
     "max_threads_per_block": "threads_per_block",
     "max_threads_per_multi_processor": "threads_per_multiprocessor",
     "regs_per_multiprocessor": "registers_per_multiprocessor",
@@ -26,11 +27,8 @@ _PROPERTIES = {
 _NO_TIMES = "Nothing runs, so nothing can be timed. Turn off autotuning and benchmarks."
 
 
-def _returning(value: object) -> Callable[..., Any]:
-    return lambda *args, **keywords: value
-
-
-_nothing = _returning(None)
+class _UnansweredProperty(UnansweredQuery, AttributeError):
+    """With this, `getattr` gives its default."""
 
 
 class _Properties:
@@ -43,7 +41,10 @@ class _Properties:
         if name.startswith("_"):
             raise AttributeError(name)
         query = f"torch.cuda.get_device_properties().{name}"
-        return self._device.fact(_PROPERTIES.get(name, ""), query)
+        try:
+            return self._device.fact(_PROPERTIES.get(name, ""), query)
+        except UnansweredQuery as error:
+            raise _UnansweredProperty(*error.args) from None
 
 
 def patch(device: StandIn, torch: Any) -> None:
@@ -73,30 +74,30 @@ def patch(device: StandIn, torch: Any) -> None:
     classes = _classes(device, torch)
     stream = classes["Stream"]()
     shared = {
-        "is_available": _returning(True),
-        "device_count": _returning(1),
-        "current_stream": _returning(stream),
-        **dict.fromkeys(("synchronize", "set_stream", "empty_cache"), _nothing),
-        **dict.fromkeys(("reset_peak_memory_stats", "reset_accumulated_memory_stats"), _nothing),
+        "is_available": returning(True),
+        "device_count": returning(1),
+        "current_stream": returning(stream),
+        **dict.fromkeys(("synchronize", "set_stream", "empty_cache"), nothing),
+        **dict.fromkeys(("reset_peak_memory_stats", "reset_accumulated_memory_stats"), nothing),
     }
     replacements = shared | classes
     replacements |= {
         "_lazy_init": initialize,
-        "init": _nothing,
-        "current_device": _returning(0),
+        "init": nothing,
+        "current_device": returning(0),
         "set_device": lambda device: select(device),
         "_exchange_device": exchange,
-        "_maybe_exchange_device": _returning(0),
+        "_maybe_exchange_device": returning(0),
         "get_device_properties": properties,
         "mem_get_info": memory,
         # The CPU's generator makes the random numbers.
         "get_rng_state": lambda device="cuda": torch.get_rng_state(),
         "set_rng_state": lambda new_state, device="cuda": torch.set_rng_state(new_state),
-        "default_stream": _returning(stream),
+        "default_stream": returning(stream),
         "stream": lambda stream: contextlib.nullcontext(),
         "graph": lambda *args, **keywords: contextlib.nullcontext(),
-        "graph_pool_handle": _returning((0, 0)),
-        "is_current_stream_capturing": _returning(False),
+        "graph_pool_handle": returning((0, 0)),
+        "is_current_stream_capturing": returning(False),
     }
     # The submodules hold their own references to these.
     modules = [one for name, one in list(sys.modules.items()) if name.startswith("torch.cuda")]
@@ -106,16 +107,55 @@ def patch(device: StandIn, torch: Any) -> None:
             if vars(module).get(name) is original:
                 setattr(module, name, _distinct(replacement))
     for name in ("range_push", "range_pop", "mark"):
-        setattr(torch.cuda.nvtx, name, _distinct(_nothing))
-    torch._C._cuda_getCurrentRawStream = _returning(0)
+        setattr(torch.cuda.nvtx, name, _distinct(nothing))
+    torch._C._cuda_getCurrentRawStream = returning(0)
     accelerator = shared | {
-        "current_accelerator": _returning(torch.device("cuda")),
-        "current_device_index": _returning(0),
+        "current_accelerator": returning(torch.device("cuda")),
+        "current_device_index": returning(0),
         "set_device_index": select,
         "get_memory_info": memory,
     }
     for name, replacement in accelerator.items():
         setattr(torch.accelerator, name, _distinct(replacement))
+    torch.cuda.use_mem_pool = contextlib.contextmanager(lambda *args, **keywords: (yield))
+    torch.Stream, torch.Event = classes["Stream"], classes["Event"]
+    _patch_generators(torch)
+    if torch.distributed.is_available():
+        wrap(torch.distributed.distributed_c10d, "_new_process_group_helper", _group_over_gloo)
+
+
+def _group_over_gloo(
+    original: Any, size: int, rank: int, ranks: Any, backend: Any, *args: Any, **keywords: Any
+) -> Any:
+    """The tensors are in host memory, so Gloo does NCCL's work."""
+    if "nccl" in backend or backend == "undefined":
+        backend = "gloo"
+        keywords |= {"backend_options": None}
+    return original(size, rank, ranks, backend, *args, **keywords | {"device_id": None})
+
+
+def _patch_generators(torch: Any) -> None:
+    real = torch.Generator
+
+    def make(kind: type, device: Any = "cpu") -> Any:
+        return real.__new__(on_device) if torch.device(device).type == "cuda" else real(device)
+
+    def set_state(generator: Any, state: Any) -> Any:
+        seed, generator.offset = state.view(torch.uint64).tolist()
+        return generator.manual_seed(seed)
+
+    def get_state(generator: Any) -> Any:
+        state = [generator.initial_seed(), generator.offset]
+        return torch.tensor(state, dtype=torch.uint64, device="cpu").view(torch.uint8)
+
+    # The CPU's generator makes the numbers. The state is CUDA's, which kernels are seeded from.
+    members = {"device": torch.device("cuda", 0), "get_state": get_state, "set_state": set_state}
+    members["get_offset"] = lambda generator: generator.offset
+    members["set_offset"] = lambda generator, offset: setattr(generator, "offset", offset)
+    on_device = type("Generator", (real,), members | {"offset": 0})
+    factory = {"__call__": make, "__instancecheck__": lambda kind, one: isinstance(one, real)}
+    torch.Generator = type("GeneratorType", (type(real),), factory)("Generator", (real,), {})
+    torch.cuda.default_generators = (torch.Generator("cuda"),)
 
 
 def _distinct(value: Any) -> Any:
@@ -129,16 +169,16 @@ def _distinct(value: Any) -> Any:
 
 def _classes(device: StandIn, torch: Any) -> dict[str, Any]:
     class Event:
-        __init__ = record = wait = synchronize = _nothing
-        query = _returning(True)
+        __init__ = record = wait = synchronize = nothing
+        query = returning(True)
         elapsed_time = device.refusal("torch.cuda.Event.elapsed_time", _NO_TIMES)
 
     class Stream(contextlib.nullcontext[None]):
         cuda_stream = device_index = 0
         device = torch.device("cuda", 0)
-        wait_event = wait_stream = synchronize = _nothing
-        query, is_capturing = _returning(True), _returning(False)
-        __cuda_stream__ = _returning((0, 0))
+        wait_event = wait_stream = synchronize = nothing
+        query, is_capturing = returning(True), returning(False)
+        __cuda_stream__ = returning((0, 0))
 
         def __init__(self, *args: object, **keywords: object) -> None:
             super().__init__(self)  # type: ignore[call-overload]
@@ -147,7 +187,11 @@ def _classes(device: StandIn, torch: Any) -> dict[str, Any]:
             return event or Event()
 
     class CUDAGraph:
-        __init__ = capture_begin = capture_end = replay = reset = _nothing
-        pool = _returning((0, 0))
+        __init__ = capture_begin = capture_end = replay = reset = nothing
+        pool = returning((0, 0))
 
-    return {"Event": Event, "Stream": Stream, "ExternalStream": Stream, "CUDAGraph": CUDAGraph}
+    class MemPool:
+        __init__, id, snapshot = nothing, (0, 0), returning([])
+
+    classes = {kind.__name__: kind for kind in (Event, Stream, CUDAGraph, MemPool)}
+    return classes | {"ExternalStream": Stream}

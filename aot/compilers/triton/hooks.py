@@ -3,12 +3,13 @@
 import functools
 import platform
 import sysconfig
+import threading
 import types
 from pathlib import Path
 from typing import Any
 
 from triton import knobs
-from triton.compiler import compiler
+from triton.compiler import compiler, errors
 from triton.runtime import autotuner, build
 
 from aot.base.digests import digest, digest_json
@@ -17,12 +18,16 @@ from aot.compilers.interface import Cache, Kind, Result, wrap
 from aot.compilers.triton import kernel, tuning
 from aot.model.arch import HOST
 
+# A tuner passes over the candidates that raise these.
+_INVALID_CANDIDATE = errors.CompileTimeAssertionFailure, autotuner.PTXASError
+_tuners = threading.local()
+
 
 def install(cache: Cache) -> None:
     # Libraries and kernels hold this function under names of their own, so its code is replaced.
     function = compiler.compile
     original = types.FunctionType(function.__code__, vars(compiler), None, function.__defaults__)
-    compiler._aot_compile = functools.partial(_compile, cache, original)
+    compiler._aot_compile = functools.partial(_watch, cache, original)
     function.__code__ = _compile_through_the_cache.__code__
 
     tuner = autotuner.Autotuner
@@ -40,6 +45,16 @@ def install(cache: Cache) -> None:
 
 def _compile_through_the_cache(src: Any, target: Any, options: Any, _env_vars: Any) -> Any:
     return globals()["_aot_compile"](src, target, options, _env_vars)
+
+
+def _watch(cache: Cache, original: Any, source: Any, *args: Any) -> Any:
+    try:
+        return _compile(cache, original, source, *args)
+    except Exception as error:
+        is_normal = vars(_tuners).get("is_running") and isinstance(error, _INVALID_CANDIDATE)
+        if isinstance(source, compiler.ASTSource) and not is_normal:
+            cache.failed(kernel.kernel_name(source.fn), error)
+        raise
 
 
 def _compile(cache: Cache, original: Any, source: Any, target: Any, asked: Any, env: Any) -> Any:
@@ -66,7 +81,11 @@ def _compile(cache: Cache, original: Any, source: Any, target: Any, asked: Any, 
 
 
 def _tune(cache: Cache, original: Any, tuner: Any, *args: Any) -> bool:
-    return tuning.check_disk_cache(cache, tuner, *args)
+    _tuners.is_running = True
+    try:
+        return tuning.check_disk_cache(cache, tuner, *args)
+    finally:
+        _tuners.is_running = False
 
 
 def _without_hits(original: Any, key: str) -> Any:
