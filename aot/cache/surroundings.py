@@ -20,15 +20,7 @@ from aot.store import cache_home
 if TYPE_CHECKING:
     from aot.formats.record import RecordedCompile
 
-# A library's own cache answers before a compiler is asked, and so would hide a compile.
-_CACHES_OFF = OTHER_CACHES_OFF | {
-    "FLASHINFER_CUTE_DSL_DISABLE_CACHE": "1",
-    "B12X_COMPILE_DISK_CACHE": "0",
-    "SGLANG_CUTE_AOT_CACHE_DIR": "",
-    "CUDNN_FRONTEND_DISABLE_COMPILED_CACHE": "1",
-    "MM_SPARSE_ATTN_AOT_DISABLE": "1",
-}
-# These cannot be turned off, so each gets an empty folder.
+# These caches would hide a compile and cannot be turned off, so each gets an empty folder.
 _CACHE_FOLDERS = (
     *("TORCHINDUCTOR_CACHE_DIR", "VLLM_CACHE_ROOT", "FLASHINFER_WORKSPACE_BASE"),
     *("FLASHINFER_CACHE_DIR", "DG_JIT_CACHE_DIR", "SGLANG_DG_CACHE_DIR", "SGLANG_CACHE_DIR"),
@@ -69,7 +61,7 @@ def prepare(settings: Settings) -> dict[str, str]:
         found["FLASHINFER_CUBIN_DIR"] = os.environ.get(
             "FLASHINFER_CUBIN_DIR", f"{downloads}/cubins"
         )
-        found |= _CACHES_OFF | {name: f"{folder}/{name}" for name in _CACHE_FOLDERS}
+        found |= OTHER_CACHES_OFF | {name: f"{folder}/{name}" for name in _CACHE_FOLDERS}
     return found
 
 
