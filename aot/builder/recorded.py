@@ -8,7 +8,7 @@ from aot.builder.executor import BuildExecutor
 from aot.builder.result import BuildResult, VariantCompile
 from aot.compilers.interface import is_result, result_of
 from aot.errors import UsageError
-from aot.formats import artifact, checksummed
+from aot.formats import artifact, checksummed, explain
 from aot.formats.catalog import Catalog, CatalogEntry
 from aot.formats.record import Record, RecordedCompile, unpack_unit
 from aot.jobs.outcome import CompileResult
@@ -81,13 +81,17 @@ def _compile(
     found, made = read(compiles), dict[int, VariantCompile]()
     missing = [one for one in compiles if one.key not in found]
     result.saved_seconds += round(sum(entry.header["seconds"] for entry in found.values()), 3)
+    apart = explain.tell_apart([(one.kernel, one.inputs) for one in compiles] if missing else [])
+    labels = {one.key: own for one, own in zip(compiles, apart, strict=False)}
 
     def describe(index: int, outcome: CompileResult) -> str | None:
         if outcome.cached:
             return None
         one, why = missing[index], ["this recorded compile is not in the cache"]
         facts = round(outcome.seconds, 3), outcome.error, outcome.worker
-        made[index] = VariantCompile(one.kernel, one.arch, {"key": one.key[:12]}, why, *facts)
+        made[index] = VariantCompile(
+            one.kernel, one.arch, {**labels[one.key], "key": one.key[:12]}, why, *facts
+        )
         return made[index].failure
 
     try:

@@ -170,18 +170,26 @@ class ProcessCache:
             level = WARNING if self.settings.on_miss == "warn" else INFO
             log(JIT, level, "%s: compiling %s: %s", JIT, pending.kernel, miss.reason)
         notes = {"misses": miss.reason} if miss and not (counts.hits or counts.tuning_hits) else {}
-        self._add(pending.compiler, pending.kernel, counts, **notes)
+        self._add(pending.compiler, pending.kernel, counts, outcome.is_late, **notes)
         release, url = self._lookup.release, os.environ.get("AOT_METRICS_URL")
         if url and release and (outcome.is_late or outcome.is_released):
             from aot.metrics import reporter
 
             why = miss.reason if miss else ""
             late = record.encode().decode() if outcome.is_late else ""
-            reporter.count_request(url, key, pending.kernel, release.digest, why, late)
+            fields = key, pending.kernel, release.digest, why, late, pending.compiler
+            reporter.count_request(url, *fields, is_late=outcome.is_late)
         if counts.compiles and background.is_worker():
             background.WRITES.wait(_WORKER_WAIT_SECONDS)
 
-    def _add(self, compiler: str, kernel: str, counts: CompileCounts, **reasons: str) -> None:
+    def _add(
+        self,
+        compiler: str,
+        kernel: str,
+        counts: CompileCounts,
+        is_late: bool = False,
+        **reasons: str,
+    ) -> None:
         if not any(counts):
             return
 
@@ -194,6 +202,8 @@ class ProcessCache:
             from aot.metrics import reporter
 
             reporter.count_compile(url, compiler, kernel, counts)
+            for why in () if is_late else reasons.values():
+                reporter.count_reason(url, compiler, kernel, why)
 
     def tell(self, part: Callable[[int | None], report.Report]) -> None:
         """Add to every report. `part` gets the most characters that a text may have."""

@@ -71,7 +71,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         report = _run(args)
         if args.json:
-            print(json.dumps(report.data, indent=2))
+            print(json.dumps(report.data, indent=2, default=vars))
         elif report.text:
             encoding = sys.stdout.encoding or "utf-8"
             print(report.text.encode(encoding, "backslashreplace").decode(encoding))

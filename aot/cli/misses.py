@@ -3,6 +3,7 @@
 import re
 import textwrap
 from argparse import Namespace
+from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import asdict
 from typing import TYPE_CHECKING
@@ -86,17 +87,20 @@ def misses(args: Namespace) -> Report:
         lines += [*_served_by(miss.served_by), f"  {miss.advice}", ""]
     for patch in patches:
         lines += [*patch_lines(patch), ""]
-    late = late_compiles.asked(reader, "late", seconds, [args.kernel] if args.kernel else [])
-    judged = late_compiles.judge(reader, late, store, history)
+    named = [args.kernel] if args.kernel else []
+    judged = late_compiles.judge(
+        reader, store, history, seconds, "".join(args.since.split()), named
+    )
     for one in judged[: args.limit]:
         lines += [f"{one.count} x late compile of {one.kernel} ({one.key[:12]})", f"  {one.reason}"]
         lines += _served_by(one.served_by)
     if args.record:
-        record = late_compiles.write_record(reader, late, args.record)
+        record = late_compiles.write_record(reader, judged, args.record)
         lines += [f"not recorded: {kernel}: {reason}" for kernel, reason in record.skipped]
         lines.append(f"{args.record} has {plural(len(record.compiles), 'late compile')} added.")
-    elif unbuilt := sum(not one.served_by for one in judged):
-        lines.append(f"{plural(unbuilt, 'late compile')}. Add --record FILE, and build FILE.")
+    else:
+        fixes = Counter(one.command for one in judged if not one.fixed)
+        lines += [f"To serve {plural(n, 'late compile')}, run `{fix}`." for fix, n in fixes.items()]
     counts = totals.counts
     lines.append(
         f"{plural(len(misses), 'kind')} of miss shown for the last {args.since}. "

@@ -28,6 +28,7 @@ SIGN = option("--sign", action="append", metavar="KEYFILE", help=_KEY_HELP)
 def tag(args: Namespace) -> Report:
     """Move TAG to the release REF. With no REF, show its history. With no TAG, list the tags."""
     from aot.releases.promote import open_signer, promote, tag_history
+    from aot.store import signers
 
     store = open_store(args.store)
     if args.ref is not None:
@@ -39,9 +40,12 @@ def tag(args: Namespace) -> Report:
         raise UsageError("--keep-rest, --drop and --sign apply to a move. Write `aot tag TAG REF`.")
     if args.tag is None:
         found = tags.read_all(store)
-        return Report({"tags": found}, "\n".join(f"{tag} -> {to}" for tag, to in found.items()))
+        signed = {tag: signers.read_tag(store, tag) for tag in found}
+        lines = [f"{tag} -> {to}  {signers.describe(signed[tag])}" for tag, to in found.items()]
+        return Report({"tags": found, "signatures": signed}, "\n".join(lines))
     report = tag_history(store, args.tag)
-    lines = [f"{args.tag} -> {report['release']}"]
+    own, target = (signers.describe(report[key]) for key in ("signatures", "release_signatures"))
+    lines = [f"{args.tag} -> {report['release']}  tag: {own}; release: {target}"]
     for one in reversed(report["history"]):
         when = time.strftime("%Y-%m-%d %H:%M:%S UTC", time.gmtime(one["time"]))
         notes = "  rollback" * one["rollback"] + "  unconfirmed" * (not one["confirmed"])

@@ -8,7 +8,7 @@ from typing import Any
 from aot.cli.command import REF, Report, command, flag, given, option, plural, warn
 from aot.cli.operations import SIGN
 from aot.errors import UsageError
-from aot.model.labels import spell_point
+from aot.model.labels import spell_point, spell_variant
 from aot.store import open_store, store_url
 
 _PLATFORM = (
@@ -28,7 +28,7 @@ def show(args: Namespace) -> Report:
     from aot.measure.results import Verdict
     from aot.releases.inventory import inventory
     from aot.releases.recorded import list_record
-    from aot.store import record_files
+    from aot.store import record_files, signers
 
     if record_files.is_record(args.ref):
         found = list_record(record_files.read(args.ref))
@@ -37,6 +37,8 @@ def show(args: Namespace) -> Report:
     lines = [
         f"release {found['release']}",
         f"tags: {', '.join(found['tags']) or 'none'}",
+        f"release: {signers.describe(found['signatures'])}",
+        *(f"tag {name}: {signers.describe(own)}" for name, own in found["tag_signatures"].items()),
         *(
             (_PLATFORM if one["cuda"] else "built for {machine}").format(**one)
             for one in found["platforms"].values()
@@ -61,10 +63,14 @@ def show(args: Namespace) -> Report:
     return Report(found, "\n".join(lines))
 
 
+def _named(one: dict[str, Any]) -> str:
+    return spell_variant(one["kernel"], one["arch"], one["labels"], None)
+
+
 def _recorded_lines(found: dict[str, Any]) -> list[str]:
     lines = [plural(len(found["recorded"]), "recorded compile")]
     for one in found["recorded"]:
-        lines.append("  {kernel} {arch} for {platform}, {key:.12}: {compiler}".format(**one))
+        lines.append("  {} for {platform}, {key:.12}: {compiler}".format(_named(one), **one))
     return lines + [
         "not recorded: {kernel}: {reason}".format(**one) for one in found.get("skipped", ())
     ]
@@ -87,7 +93,7 @@ def diff(args: Namespace) -> Report:
         if not library["variants"]:
             lines.append("  the same recipes, in another order or with another linker")
     for one in found.get("recorded", ()):
-        lines.append(": ".join(["{change} {kernel} {arch} {key:.12}".format(**one), *one["why"]]))
+        lines.append(": ".join([f"{one['change']} {_named(one)} {one['key']:.12}", *one["why"]]))
     if not (found["libraries"] or found.get("recorded")):
         lines.append("no variant differs")
     return Report(found, "\n".join(lines))

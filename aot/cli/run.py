@@ -1,11 +1,12 @@
 """The command that runs a program with the drop-in cache on."""
 
+import os
 import resource
 import signal
 from argparse import REMAINDER, Namespace
 
 from aot.cli.command import Report, command, given, option
-from aot.errors import UsageError
+from aot.errors import AotError, UsageError
 
 
 @command(
@@ -29,7 +30,15 @@ def run(args: Namespace) -> Report:
         raise UsageError("name a command to run, as in `aot run -- python serve.py`.")
     options = given(args, "store", "on_miss", "report", "read_only", "verify")
     options |= given(args, "record", "release", "arch", "compilers")
-    status = launcher.run(program, Settings.read(**options))
+    settings = Settings.read(**options)
+    try:
+        status = launcher.run(program, settings)
+    except AotError as error:
+        if settings.release and (url := os.environ.get("AOT_METRICS_URL")):
+            from aot.metrics import counters, reporter
+
+            reporter.count_reason(url, counters.LAUNCHER, f"--release {settings.ref}", str(error))
+        raise
     if status < 0:  # End as the command did, with no core dump of this process.
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
         if -status != signal.SIGKILL:

@@ -40,7 +40,7 @@ _PAGES: dict[str, Report] = {
 _HEADERS = {
     "Content-Security-Policy": (
         "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; "
-        "connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'"
+        "connect-src 'self'; base-uri 'none'; form-action 'self'; frame-ancestors 'none'"
     ),
     "X-Content-Type-Options": "nosniff",
     "Referrer-Policy": "no-referrer",
@@ -60,7 +60,12 @@ def create_app(backends: Backends, hosts: Collection[str] | None) -> Flask:
     app.jinja_env.trim_blocks = app.jinja_env.lstrip_blocks = True
     app.jinja_env.filters.update(formatting.FILTERS)
     app.jinja_env.globals.update(
-        link=_link, here=_here, charts=charts, windows=WINDOWS, store_url=redact(backends.store.url)
+        link=_link,
+        here=_here,
+        preferences=partial(_non_default, _PREFERENCES),
+        charts=charts,
+        windows=WINDOWS,
+        store_url=redact(backends.store.url),
     )
 
     for path, report in _PAGES.items():
@@ -68,6 +73,9 @@ def create_app(backends: Backends, hosts: Collection[str] | None) -> Flask:
         app.add_url_rule(path, name, partial(_page, backends, report))
         api = f"/api{path if path != '/' else '/overview'}"
         app.add_url_rule(api, f"api_{name}", partial(_api, backends, report))
+    # A form can only put its choices in the query.
+    app.add_url_rule("/compare", "compare")
+    app.add_url_rule("/api/compare", "api_compare")
     app.add_url_rule("/metrics", "metrics", partial(_metrics, backends))
     app.add_url_rule("/healthz", "healthz", lambda: Response("ok\n", mimetype="text/plain"))
 

@@ -2,6 +2,7 @@
 
 import math
 import time
+from collections import Counter
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass
@@ -13,12 +14,14 @@ from aot.base.digests import is_digest
 from aot.base.redaction import redact
 from aot.dashboard.build_totals import BuildCounters, BuildTotals
 from aot.dashboard.builds import Build, read_build
+from aot.dashboard.query import WINDOWS
 from aot.dashboard.rankings import Rankings
 from aot.dashboard.release_cache import ReleaseCache
 from aot.dashboard.store_poller import Status, StorePoller
 from aot.dashboard.workers import FleetStatus, read_fleet
 from aot.errors import AotError, StoreError
 from aot.fleet.broker import Broker
+from aot.measure.results import read_failures, results_prefix
 from aot.metrics.connection import Address, Connection, MetricsError
 from aot.metrics.reading import MetricsReader
 from aot.misses.history import History, read_move
@@ -32,6 +35,8 @@ T = TypeVar("T")
 _TIMEOUT_SECONDS = 2
 # After a failure, a service is not asked again for this multiple of the time that it took to fail.
 _BACKOFF = 5
+# Besides those that processes open, this many of the latest tags are watched for failed variants.
+_WATCHED_TAGS = 25
 
 
 @dataclass
@@ -42,6 +47,13 @@ class Health:
     loading: bool = False
     listable: bool = True  # an HTTP store is not, so it has no builds and only some of its tags
     age: float = 0.0  # the seconds since the oldest of its data in this answer was read
+
+
+@dataclass(frozen=True)
+class FailedTag:
+    tag: str
+    release: str
+    variants: int
 
 
 def _ask(breaker: Breaker, request: Callable[[], T], health: Health) -> T | None:
@@ -72,15 +84,26 @@ class Backends:
         )
         scan = partial(store.scan, "tags/") if store.can_list else self._scan_opened_tags
         self.tags = StorePoller(store, scan, read_move, History)
+        self.failures = StorePoller(store, self._scan_results, read_failures, _count_failures)
 
-    def _scan_opened_tags(self) -> list[Listing]:
-        """Stand in for a listing with the tags that processes have opened."""
-        if self.connection:
+    def _opened(self) -> set[str]:
+        if self.connection and not self.metrics_breaker.failure:
             with suppress(MetricsError):
                 refs = (one.ref for one in MetricsReader(self.connection).deployments())
                 self._opened_tags = {ref for ref in refs if not is_digest(ref)} or {"latest"}
+        return self._opened_tags
+
+    def _scan_opened_tags(self) -> list[Listing]:
+        """Stand in for a listing with the tags that processes have opened."""
         # With this time, each is read again at every poll.
-        return [Listing(f"tags/{name}/current", 0, math.inf) for name in self._opened_tags]
+        return [Listing(f"tags/{name}/current", 0, math.inf) for name in self._opened()]
+
+    def _scan_results(self) -> list[Listing]:
+        moves = self.tags.summary.tags if self.store.can_list else []
+        opened = self._opened() if moves[_WATCHED_TAGS:] else set()
+        watched = {m.release for n, m in enumerate(moves) if n < _WATCHED_TAGS or m.tag in opened}
+        found = self.store.each(lambda one: list(self.store.scan(results_prefix(one))), watched)
+        return [entry for own in found for entry in own if "/verify/" in entry.key]
 
     def _totals(self, builds: Iterable[Build]) -> BuildTotals:
         totals = BuildTotals(builds)
@@ -90,6 +113,11 @@ class Backends:
     def close(self) -> None:
         self.builds.close()
         self.tags.close()
+        self.failures.close()
+
+
+def _count_failures(runs: Iterable[list[tuple[str, str, int]]]) -> Counter[str]:
+    return Counter(release for release, *_ in {variant for run in runs for variant in run})
 
 
 class View:
@@ -130,6 +158,17 @@ class View:
             found = [ref, *found]
         return found if found or (self.history and listable and not self.damaged_tags) else None
 
+    def failed_tags(self) -> list[FailedTag] | None:
+        """The tags whose release failed verification."""
+        if not (self.history and self.backends.store.can_list):
+            return None
+        failed, status = self.backends.failures.view()
+        if status.problem or status.loading:
+            return None
+        return [
+            FailedTag(m.tag, m.release, n) for m in self.history.tags if (n := failed[m.release])
+        ]
+
     def metrics(self, request: Callable[[MetricsReader], T]) -> T | None:
         if (reader := self._reader) is None:
             return None
@@ -148,9 +187,9 @@ class View:
         health.skipped, health.age = health.skipped + found.malformed, found.age
         return found.ranking
 
-    def late_compiles(self, seconds: int) -> list[LateCompile] | None:
-        store, history = self.backends.store, self.history
-        return self.metrics(lambda r: judge(r, r.compiles("late", seconds), store, history))
+    def late_compiles(self, window: str) -> list[LateCompile] | None:
+        store, seconds = self.backends.store, WINDOWS[window].seconds
+        return self.metrics(lambda reader: judge(reader, store, self.history, seconds, window))
 
     def fleet(self) -> FleetStatus | None:
         if (broker := self.backends.broker) is None:

@@ -22,6 +22,8 @@ STATES = ("running", *ENDED, "lost")
 SLOWEST = 10
 BUILD_ID = re.compile(r"[A-Za-z0-9_-]{1,64}")
 
+_FRAME = re.compile(r"(?!\w+Error: ).*(\.py|>):\d+:( |$)")
+_ERROR = re.compile(r"(Error|Exception|error|fatal)\s*:")
 _SILENCE_SECONDS = 4 * HEARTBEAT_SECONDS
 # Version 0.1.0 wrote a record only at a build's start and end.
 _OLD_SILENCE_SECONDS = 6 * 3600
@@ -135,6 +137,8 @@ def _parse(data: dict[str, Any]) -> BuildDetails:
 
 
 def _headline(log: str | None) -> str | None:
-    """Pick the line that names the error, from before the compiler's own output."""
-    lines = (log or "").partition("\ncompiler output:")[0].splitlines()
-    return next((line for line in lines if "Error" in line), lines[0])[:200] if lines else None
+    """Pick the line that names the error, and not a line of the source that raised it."""
+    text = (log or "").partition("\ncompiler output:")[0]
+    lines = [line.strip() for line in text.splitlines() if line.strip()]
+    lines = [line for line in lines if not _FRAME.match(line)] or lines
+    return next(filter(_ERROR.search, lines), lines[0])[:200] if lines else None

@@ -1,13 +1,12 @@
 """Compute a chart's marks and ticks as percentages of its plot. `chart.html` draws them."""
 
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import accumulate, groupby
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from aot.dashboard.formatting import counted, duration, moment, number, percent
-from aot.dashboard.reports.jit import Requests
 from aot.dashboard.reports.overview import Fetches, Rate, Saving
 
 # A rate's axis starts at the highest of these that is below all its values.
@@ -75,22 +74,23 @@ def savings(steps: Sequence[Saving]) -> Chart:
     return _seconds(map(point, steps))
 
 
-def requests(steps: Sequence[Requests]) -> Chart:
-    def point(step: Requests) -> _Point:
-        direct, traced, compiles = step.direct_hits, step.traced_hits, step.compiles
-        text = f"{direct:,} direct, {traced:,} traced, {compiles:,} compiled"
-        return _stack(step.start, step.total > 0, text, blue=direct, teal=traced, amber=compiles)
+def requests(steps: Sequence[Mapping[str, Any]]) -> Chart:
+    def point(step: Mapping[str, Any]) -> _Point:
+        hits, refused = step["hits"], step["refusals"]
+        compiled = step["requests"] - hits - refused
+        text = f"{hits:,} hit, {compiled:,} compiled, {refused:,} refused"
+        return _stack(step["start"], step["active"], text, teal=hits, amber=compiled, bad=refused)
 
     # The top is even, so that the middle tick is a whole number too.
-    top = _round_up(max(2, *(step.total for step in steps)))
+    top = _round_up(max(2, *(step["requests"] for step in steps)))
     return _chart(list(map(point, steps)), [0, top / 2, top], number)
 
 
-def costs(steps: Sequence[Requests]) -> Chart:
-    def point(step: Requests) -> _Point:
-        saved, spent = step.saved_seconds, step.spent_seconds
+def costs(steps: Sequence[Mapping[str, Any]]) -> Chart:
+    def point(step: Mapping[str, Any]) -> _Point:
+        saved, spent = step["seconds_saved"], step["seconds_spent"]
         text = f"{duration(saved)} saved, {duration(spent)} spent"
-        return _stack(step.start, step.total > 0, text, violet=saved, amber=spent)
+        return _stack(step["start"], step["active"], text, teal=saved, amber=spent)
 
     return _seconds(map(point, steps))
 

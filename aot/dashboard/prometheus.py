@@ -4,6 +4,7 @@ import collections
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from itertools import accumulate
+from typing import Any
 
 from prometheus_client import generate_latest
 from prometheus_client.core import CounterMetricFamily as Counter
@@ -11,9 +12,11 @@ from prometheus_client.core import GaugeMetricFamily as Gauge
 from prometheus_client.core import HistogramMetricFamily, Metric
 from prometheus_client.registry import Collector
 
+from aot.compilers import COMPILERS
 from aot.dashboard.backends import View
 from aot.dashboard.build_totals import BuildSums
 from aot.dashboard.reports.releases import running
+from aot.metrics.counters import CompileCounts
 from aot.metrics.reading import MetricsReader
 from aot.metrics.report import LATENCY_BOUNDS, RETENTION
 
@@ -35,11 +38,12 @@ def exposition(view: View) -> bytes:
 
 
 def _by(
-    kind: type[Counter | Gauge], name: str, text: str, label: str, values: Mapping[str, float]
+    kind: type[Counter | Gauge], name: str, text: str, labels: str, values: Mapping[Any, float]
 ) -> Metric:
-    family = kind(name, text, labels=[label])
+    """With several words in `labels`, each key of `values` is a tuple."""
+    family = kind(name, text, labels=labels.split())
     for key, value in values.items():
-        family.add_metric([key], value)
+        family.add_metric([key] if isinstance(key, str) else key, value)
     return family
 
 
@@ -55,6 +59,12 @@ def _builds(view: View) -> Iterator[Metric]:
     yield Counter("aot_compile_seconds", f"Compile time {since}", counters.sums.compile_seconds)
     yield Counter("aot_compile_saved_seconds", f"Time saved {since}", counters.sums.saved_seconds)
 
+    if (failed := view.failed_tags()) is not None:
+        text, variants = (
+            "Variants of a tag that failed verification.",
+            {one.tag: one.variants for one in failed},
+        )
+        yield _by(Gauge, "aot_tag_failed_variants", text, "tag", variants)
     if view.totals is None or view.health["store"].loading:
         return
     # These are gauges, because they fall when gc removes old records.
@@ -94,35 +104,44 @@ def _serving(view: View) -> Iterator[Metric]:
 
 def _drop_in(view: View) -> Iterator[Metric]:
     totals, costs = view.metrics(MetricsReader.totals), view.metrics(MetricsReader.costs)
-    late = view.late_compiles(RETENTION)
+    late = view.late_compiles("30d")
     if totals is None or costs is None or late is None:
         return
-    counts = totals.drop_in
+    # Each series starts at zero, or `increase` would miss its first event.
+    compilers = dict.fromkeys(COMPILERS, CompileCounts()) | totals.by_compiler
     kinds = "direct_hits", "traced_hits", "compiles", "bypasses", "refusals"
-    outcomes = {kind: getattr(counts, kind) for kind in kinds}
-    saved, mismatches = counts.milliseconds_saved / 1000, counts.mismatches
-    yield _by(Counter, "aot_jit_requests", "Compiles that programs asked for.", "outcome", outcomes)
-    yield Counter("aot_jit_mismatches", "Hits that a new compile contradicted.", mismatches)
-    yield Counter("aot_jit_saved_seconds", "Time that the drop-in cache saved.", saved)
-    spent = counts.milliseconds_spent / 1000
-    yield Counter("aot_jit_spent_seconds", "Time that programs spent compiling.", spent)
-    for name, field, unit, text in (
-        ("compiles", "compiles", 1, "Each kernel's compiles."),
-        ("spent_seconds", "milliseconds_spent", 1000, "Time spent compiling each kernel."),
-        ("saved_seconds", "milliseconds_saved", 1000, "Time saved on each kernel."),
+    outcomes = {
+        (name, kind): getattr(one, kind) for name, one in compilers.items() for kind in kinds
+    }
+    text = "Compiles that programs asked for."
+    yield _by(Counter, "aot_jit_requests", text, "compiler outcome", outcomes)
+    for name, field, text in (
+        ("saved_seconds", "seconds_saved", "Time that hits saved."),
+        ("spent_seconds", "seconds_spent", "Time that programs spent compiling."),
+        ("unanswered", "unanswered", "Compiles for which the cache could not be asked."),
+        ("mismatches", "mismatches", "Hits that a new compile contradicted."),
     ):
-        values = {kernel: getattr(one, field) / unit for kernel, one in costs.items()}
-        yield _by(Counter, f"aot_jit_kernel_{name}", text, "kernel", values)
+        values = {compiler: one.shown()[field] for compiler, one in compilers.items()}
+        yield _by(Counter, f"aot_jit_{name}", text, "compiler", values)
+    shown = {whose: one.shown() for whose, one in costs.items()}
+    for name, field, text in (
+        ("compiles", "compiles", "Each kernel's compiles."),
+        ("spent_seconds", "seconds_spent", "Time spent compiling each kernel."),
+        ("saved_seconds", "seconds_saved", "Time saved on each kernel."),
+    ):
+        own = {whose: one[field] for whose, one in shown.items()}
+        yield _by(Counter, f"aot_jit_kernel_{name}", text, "compiler kernel", own)
 
+    yield Counter("aot_jit_failed_starts", "Programs that never began.", totals.failed_starts)
     yield Counter("aot_jit_late_compiles", "Compiles that a release lacked.", totals.late_compiles)
-    reasons = collections.Counter[tuple[str, str]]()
+    reasons = collections.Counter[tuple[str, str, str]]()
     for one in (one for one in late if not one.fixed):
-        reasons[one.kernel, one.reason[:_LONGEST_REASON]] += one.count
-    text = "Late compiles of the last 30 days that are not yet served."
-    family = Gauge("aot_jit_open_late_compiles", text, labels=["kernel", "reason"])
-    for labels, count in reasons.most_common(_MOST_REASONS):
-        family.add_metric(labels, count)
-    yield family
+        reasons[one.compiler, one.kernel, one.reason[:_LONGEST_REASON]] += one.count
+    text, most = (
+        "Late compiles of the last 30 days that are open.",
+        reasons.most_common(_MOST_REASONS),
+    )
+    yield _by(Gauge, "aot_jit_open_late_compiles", text, "compiler kernel reason", dict(most))
 
 
 def _fleet(view: View) -> Iterator[Metric]:

@@ -55,6 +55,7 @@ class Query:
     recorded_page: int = 1
     inputs_page: int = 1
     late_page: int = 1
+    missed_page: int = 1
     theme: str | None = None
     live: str | None = None
     state: str | None = None
@@ -63,6 +64,9 @@ class Query:
     arch: str | None = None
     platform: str | None = None
     show: str | None = None
+    find: str | None = None
+    old: str | None = None
+    new: str | None = None
 
     @classmethod
     def parse(cls, args: Mapping[str, str]) -> "Query":
@@ -79,6 +83,11 @@ class Query:
     @property
     def span(self) -> Window:
         return WINDOWS[self.window]
+
+    def finds(self, *texts: str) -> bool:
+        """Whether each word of `find` is in one of `texts`."""
+        whole = " ".join(texts).lower()
+        return all(word in whole for word in (self.find or "").lower().split())
 
     def paged(self, rows: Sequence[T], size: int, number: int | None = None) -> Page[T]:
         """Return one page of `rows`. A number past the end, as in an old link, gives the last."""

@@ -1,11 +1,13 @@
-"""Keep the most recently viewed releases in memory, which is safe because they never change."""
+"""Keep the most recently viewed releases in memory. Only what is stored beside one can change."""
 
 import threading
 from dataclasses import dataclass, replace
+from typing import Any
 
 from aot.measure.results import Verdict, library_states, results_prefix
 from aot.model.labels import spell_point
-from aot.store import Store
+from aot.releases.recorded import list_catalog
+from aot.store import Store, releases
 from aot.store.base import Listing
 from aot.store.contents import Contents, Part
 
@@ -30,6 +32,12 @@ class Release:
     damage: list[str]
     results: frozenset[Listing] | None  # the stored results that `variants` reflects
     variants: list[VariantRow]
+    recorded: dict[str, list[dict[str, Any]]]  # by platform
+
+
+def _recorded_order(one: dict[str, Any]) -> tuple[object, ...]:
+    # Shorter values come first, which puts numbers in their order.
+    return one["compiler"], one["kernel"], [(len(text), text) for text in one["labels"].values()]
 
 
 class ReleaseCache:
@@ -39,11 +47,16 @@ class ReleaseCache:
 
     def release(self, digest: str) -> Release:
         store, found = self._store, self._kept.get(digest)
+        releases.read_index_bytes(store, digest)  # `aot gc` may have deleted it.
         # Read a damaged release again, so that a repair shows without a restart.
         if found is None or found.damage:
             damage: list[str] = []
             contents = Contents(store, digest, lambda error: damage.append(str(error)))
-            found = Release(contents, damage, None, [])
+            recorded = {
+                platform: sorted(list_catalog(platform, catalog), key=_recorded_order)
+                for platform, catalog in contents.catalogs.items()
+            }
+            found = Release(contents, damage, None, [], recorded)
         results = frozenset(store.scan(results_prefix(digest)) if store.can_list else ())
         if results != found.results:
             parts = store.each(lambda part: self._variants(digest, part), found.contents.parts)

@@ -73,6 +73,11 @@ class StorePoller(Generic[Item, Summary]):
         self._requests: SimpleQueue[threading.Event] = SimpleQueue()
         threading.Thread(target=self._run, name="aot-poller", daemon=True).start()
 
+    @property
+    def summary(self) -> Summary:
+        """The latest one, with no wait for the store."""
+        return self._summary
+
     def view(self) -> tuple[Summary, Status]:
         if not self._shown.is_set():
             self._shown.wait(_FIRST_WAIT_SECONDS)

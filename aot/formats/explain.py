@@ -47,6 +47,39 @@ def differences(old: Mapping[str, str], new: Mapping[str, str]) -> list[str]:
     ]
 
 
+def tell_apart(kernels: Sequence[tuple[str, Mapping[str, str]]]) -> list[dict[str, str]]:
+    """Return, for each name and its inputs, the few that set it apart from its namesakes."""
+    groups: dict[str, list[Mapping[str, str]]] = {}
+    for kernel, inputs in kernels:
+        groups.setdefault(kernel, []).append(inputs)
+    names = {kernel: _varying(group) for kernel, group in groups.items()}
+    return [
+        {short: _brief(inputs[name]) for short, name in names[kernel].items() if name in inputs}
+        for kernel, inputs in kernels
+    ]
+
+
+def _varying(group: list[Mapping[str, str]]) -> dict[str, str]:
+    """Return the names of the inputs that tell most of `group` apart, by their short forms."""
+    columns = {
+        name: [one.get(name, "") for one in group] for name in {n for one in group for n in one}
+    }
+    hashed = {name for name, own in columns.items() if any(one[:1] == "#" for one in own)}
+    kept: dict[str, str] = {}
+    rows: list[tuple[str, ...]] = [()] * len(group)
+    for name in sorted(columns, key=lambda name: (name in _DERIVED, name in hashed, name)):
+        finer = [(*row, value) for row, value in zip(rows, columns[name], strict=True)]
+        is_readable = name not in hashed and len(kept) < _MOST_NAMED and len({*columns[name]}) > 1
+        if is_readable or len({*finer}) > len({*rows}):
+            short = name.rpartition(" ")[2]
+            kept[name if short in kept else short], rows = name, finer
+    return kept
+
+
+def _brief(value: str) -> str:
+    return value[:9] if value.startswith("#") else value
+
+
 def label(name: str) -> str:
     if " " in name:
         return name

@@ -89,14 +89,9 @@ def library_states(
     """The states of one library's `variants`, as `read_recipes` gives them, in their order."""
     recorded: list[list[Verdict]] = [[] for _ in variants]
     for header in read_records(store, results_prefix(release, library, "verify")):
-        try:
-            verdicts = [item and Verdict.from_json(item) for item in header["verdicts"]]
-            pairs = list(zip(recorded, verdicts, strict=True))
-        except (ValueError, TypeError, LookupError):
-            continue
-        for own, verdict in pairs:
-            if verdict:
-                own.append(verdict)
+        if len(verdicts := _verdicts(header)) == len(recorded):
+            for own, verdict in zip(recorded, verdicts, strict=True):
+                own += [verdict] if verdict else []
 
     untried = "`aot verify` has not run it" if store.can_list else "this store lists no results"
     found = []
@@ -107,6 +102,21 @@ def library_states(
         known = own or [Verdict(UNVERIFIED, reason)]
         found.append(VariantState(variant.kernel, variant.arch, built.labels, known))
     return found
+
+
+def read_failures(store: Store, key: str) -> list[tuple[str, str, int]]:
+    """The release, the library and the position of each variant that failed in one stored run."""
+    _, release, _, library, *_ = key.split("/")
+    record = checksummed.read_cached(store, key)
+    verdicts = enumerate(_verdicts(record.header) if record else ())
+    return [(release, library, place) for place, one in verdicts if one and one.state == FAILED]
+
+
+def _verdicts(header: dict[str, Any]) -> list[Verdict | None]:
+    try:
+        return [item and Verdict.from_json(item) for item in header["verdicts"]]
+    except (ValueError, TypeError, LookupError):
+        return []
 
 
 def record_verdicts(

@@ -3,6 +3,9 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
+# This stands where a compiler's name would, for a start that failed before any compiler ran.
+LAUNCHER = "aot run"
+
 
 class CompileCounts(NamedTuple):
     direct_hits: int = 0  # hits whose front end was provably not needed
@@ -21,6 +24,10 @@ class CompileCounts(NamedTuple):
     @classmethod
     def total(cls, counts: Iterable["CompileCounts"]) -> "CompileCounts":
         return cls(*map(sum, zip(*counts, strict=True)))
+
+    def without(self, parts: Iterable["CompileCounts"]) -> "CompileCounts":
+        pairs = zip(self, self.total(parts), strict=True)
+        return CompileCounts(*(max(0, whole - part) for whole, part in pairs))
 
     @property
     def hits(self) -> int:

@@ -34,9 +34,9 @@ class PendingCounts:
         self.downloads: list[float] = []  # the seconds of each
         self.misses: dict[str, Activity] = {}
         self.dropped = 0
-        self.compilers: dict[str, list[CompileCounts]] = defaultdict(list)
-        self.drop_in_kernels: dict[str, list[CompileCounts]] = defaultdict(list)
+        self.costs: dict[tuple[str, str], CompileCounts] = {}  # by compiler and kernel
         self.requests: list[tuple[str, ...]] = []  # the fields of each `Request`
+        self.has_late_compile = False
 
     def add_miss(self, pattern: "Pattern", call: "Call | None") -> None:
         from aot.metrics import misses
@@ -50,9 +50,8 @@ class PendingCounts:
 
     def add_compile(self, compiler: str, kernel: str, counts: "CompileCounts") -> None:
         with self.lock:
-            self.compilers[compiler].append(counts)
-            if counts.hits or counts.compiles:
-                self.drop_in_kernels[kernel].append(counts)
+            before = self.costs.get((compiler, kernel))
+            self.costs[compiler, kernel] = counts.total([before, counts]) if before else counts
 
 
 class _Binding(tuple[int, ...]):

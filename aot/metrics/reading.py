@@ -27,7 +27,9 @@ from aot.model.labels import Label, spell_point
 T = TypeVar("T")
 
 _MAX_STEPS = 180
-_COMPILE_FIELDS = "kernel", "count", "reason", "release"
+_COMPILE_FIELDS = "kernel", "count", "reason", "release", "compiler"
+# What was stored with no compiler's name is this one's.
+_FIRST_COMPILER = "cute"
 
 
 @dataclass(frozen=True)
@@ -38,6 +40,7 @@ class MetricTotals:
     drop_in: CompileCounts
     by_compiler: dict[str, CompileCounts]
     late_compiles: int
+    failed_starts: int
 
 
 @dataclass(frozen=True)
@@ -75,13 +78,14 @@ class Launched:
 
 @dataclass(frozen=True)
 class AskedCompile:
-    """A compile that programs asked a release for."""
+    """The sum of equal `Request`s."""
 
-    key: str  # the release key
+    key: str
+    compiler: str
     kernel: str
     count: int  # how often it was asked for, which is usually once in a process
-    reason: str  # why the release lacked it. Empty if it was served
-    release: str | None  # the one that was asked last, if the process said
+    reason: str  # why it missed. Empty if it was served
+    releases: list[str]  # those that were asked, the latest first
     last_seen: float
 
 
@@ -120,8 +124,8 @@ class MetricsReader:
         sums = self._sums([f"series:{step}:{start}" for start in starts])
         return [TimeBucket(start, step, one) for start, one in zip(starts, sums, strict=True)]
 
-    def costs(self) -> dict[str, CompileCounts]:
-        """The sums of each of the drop-in cache's kernels, since Redis first saw it."""
+    def costs(self) -> dict[tuple[str, str], CompileCounts]:
+        """The drop-in cache's sums by compiler and kernel, since Redis first saw each."""
         members = self._ask([("ZRANGE", "jit-kernels", 0, -1)])[0]
         names = sorted(name for item in members if (name := self._parse(item, bytes.decode, item)))
         hashes = self._ask(("HGETALL", f"jit-kernel:{name}") for name in names)
@@ -131,19 +135,19 @@ class MetricsReader:
             for field, value in dict(record).items()
         )
 
-    def recent_costs(self, seconds: float) -> dict[str, CompileCounts]:
-        """The sums of each of the drop-in cache's kernels, over the steps of `series`."""
+    def recent_costs(self, seconds: float) -> dict[tuple[str, str], CompileCounts]:
+        """The same sums over the steps of `series`."""
         step, starts = self._steps(seconds)
         hashes = self._ask(("HGETALL", f"jit-series:{step}:{start}") for start in starts)
         return self._costs(item for record in hashes for item in dict(record).items())
 
-    def deployments(self) -> list[Deployment]:
-        """Every way in which a release has been opened, whether or not a process still has it."""
-        return list(self._deployments.values())
+    def deployments(self, seconds: float = math.inf) -> list[Deployment]:
+        """Each way in which a release was open in the last `seconds`, the latest first."""
+        return [one for one, seen in self._deployments.values() if seen >= self.now - seconds]
 
     def running(self) -> list[LiveDeployment]:
         """The deployments that have live processes, the largest first."""
-        known = self._deployments
+        known = {key: one for key, (one, _) in self._deployments.items()}
         counts = self._ask(("ZCOUNT", f"processes:{key}", self.now, "+inf") for key in known)
         found = [LiveDeployment(d, n) for d, n in zip(known.values(), counts, strict=True) if n]
         return sorted(found, key=lambda running: -running.processes)
@@ -189,7 +193,7 @@ class MetricsReader:
         return found
 
     def compiles(self, kind: str, seconds: float) -> list[AskedCompile]:
-        """The "served" or "late" compiles of the last `seconds`, the most frequent first."""
+        """The "served", "late" or "missed" compiles of a period, the most frequent first."""
         keys, times = self._recent(f"compiles:{kind}", seconds)
         names = [f"compile:{kind}:{key}" for key in keys]
         hashes = self._ask(("HMGET", name, *_COMPILE_FIELDS) for name in names)
@@ -207,10 +211,13 @@ class MetricsReader:
         return self._parse(("evicted", kind), float, time or 0) or 0
 
     @cached_property
-    def _deployments(self) -> dict[str, Deployment]:
-        records = self._ask([("ZREVRANGE", "deployments", 0, LIMITS.deployments - 1)])[0]
-        parsed = ((record, self._parse(record, _deployment, record)) for record in records)
-        return {digest(record)[:24]: deployment for record, deployment in parsed if deployment}
+    def _deployments(self) -> dict[str, tuple[Deployment, float]]:
+        (reply,) = self._ask([("ZREVRANGE", "deployments", 0, LIMITS.deployments, "WITHSCORES")])
+        return {
+            digest(record)[:24]: (deployment, float(seen))
+            for record, seen in zip(reply[::2], reply[1::2], strict=True)
+            if (deployment := self._parse(record, _deployment, record))
+        }
 
     def _recent(self, key: str, seconds: float) -> tuple[list[str], list[bytes]]:
         """The members of a sorted set that were seen in the last `seconds`, and their times."""
@@ -224,14 +231,15 @@ class MetricsReader:
         last = int(self.now // step)
         return step, [i * step for i in range(last - math.ceil(seconds / step) + 1, last + 1)]
 
-    def _costs(self, items: Iterable[tuple[bytes, bytes]]) -> dict[str, CompileCounts]:
-        """Add up values that are named `SUM:KERNEL`."""
-        sums: dict[str, Counter[str]] = defaultdict(Counter)
+    def _costs(self, items: Iterable[tuple[bytes, bytes]]) -> dict[tuple[str, str], CompileCounts]:
+        """Add up values that are named `SUM:COMPILER<tab>KERNEL`."""
+        sums: dict[tuple[str, str], Counter[str]] = defaultdict(Counter)
         for name, value in items:
-            what, _, kernel = name.decode(errors="replace").partition(":")
-            sums[kernel][what] += self._parse(name, _count, value) or 0
+            what, _, whose = name.decode(errors="replace").partition(":")
+            compiler, kernel = whose.split("\t", 1) if "\t" in whose else (_FIRST_COMPILER, whose)
+            sums[compiler, kernel][what] += self._parse(name, _count, value) or 0
         names = CompileCounts._fields
-        return {kernel: CompileCounts(*(own[n] for n in names)) for kernel, own in sums.items()}
+        return {whose: CompileCounts(*(own[n] for n in names)) for whose, own in sums.items()}
 
     def _sums(self, keys: Sequence[str]) -> list[MetricTotals]:
         def sums(key: str, record: dict[bytes, bytes]) -> MetricTotals:
@@ -243,8 +251,12 @@ class MetricsReader:
             counts = Counts(*(count(field.name) for field in fields(Counts)))
             drop_in = CompileCounts(*(count(f"jit:{name}") for name in CompileCounts._fields))
             latency = Latency(buckets, count("microseconds") / 1e6)
-            own = [(k[4:], v) for k, v in dict(record).items() if re.match(rb"jit:\w+:", k)]
-            more = drop_in, self._costs(own), count("jit:late_compiles")
+            own = [(k[4:] + b"\t", v) for k, v in dict(record).items() if re.match(rb"jit:\w+:", k)]
+            split = {name: one for (name, _), one in self._costs(own).items()}
+            split.pop(_FIRST_COMPILER, None)
+            if any(rest := drop_in.without(split.values())):
+                split[_FIRST_COMPILER] = rest
+            more = drop_in, split, count("jit:late_compiles"), count("jit:failed_starts")
             return MetricTotals(counts, latency, count("dropped"), *more)
 
         return list(map(sums, keys, self._ask(("HGETALL", key) for key in keys)))
@@ -289,11 +301,11 @@ def _call(record: bytes) -> Call:
 
 
 def _compile(key: str, time: bytes, values: list[bytes | None]) -> AskedCompile:
-    kernel, count, reason, release = ((one or b"").decode(errors="replace") for one in values)
+    kernel, count, reason, asked, compiler = ((v or b"").decode(errors="replace") for v in values)
     if not (kernel and float(time) < 2**37):
         raise ValueError("it has no kernel or no time")
-    known = release if is_digest(release) else None
-    return AskedCompile(key, kernel, natural(int(count)), reason, known, float(time))
+    facts = natural(int(count)), reason, list(filter(is_digest, asked.split())), float(time)
+    return AskedCompile(key, compiler or _FIRST_COMPILER, kernel, *facts)
 
 
 def _deployment(record: bytes) -> Deployment:

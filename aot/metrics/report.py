@@ -11,7 +11,7 @@ from typing import Any
 from aot.base.digests import canonical, digest
 from aot.metrics.calls import Call, Pattern, call_to_json
 from aot.metrics.connection import Connection
-from aot.metrics.counters import CompileCounts
+from aot.metrics.counters import LAUNCHER, CompileCounts
 from aot.metrics.script import SCRIPT
 
 # Upper bounds, in seconds. One more bucket holds the rest.
@@ -26,13 +26,14 @@ class RedisLimits:
     """The most that one project keeps in Redis."""
 
     kernels: int = 1000
-    drop_in_kernels: int = 200
+    drop_in_kernels: int = 1000
     hits: int = 5000  # patterns
     misses: int = 1000  # patterns
     calls: int = 128  # in one pattern
     call_bytes: int = 2048
     served_compiles: int = 20_000
     late_compiles: int = 1000
+    missed_compiles: int = 1000  # kernels and reasons
     record_bytes: int = 1 << 20
     deployments: int = 200
     processes: int = 50_000
@@ -51,13 +52,18 @@ class Counts:
 
 @dataclass(frozen=True)
 class Request:
-    """A compile that a process asked a release for."""
+    """A compile that a release served or lacked, or that missed for any other reason."""
 
-    key: str
+    key: str  # the release key. Empty if no release answered
     kernel: str
     release: str
-    reason: str = ""  # why the release lacked it. Empty if it was served
+    reason: str = ""  # why it missed. Empty if it was served
     record: str = ""  # of a late one, unless it is too large
+    compiler: str = ""
+
+    @property
+    def kind(self) -> str:
+        return "missed" if not self.key else "late" if self.reason else "served"
 
 
 @dataclass(frozen=True)
@@ -105,8 +111,8 @@ class ProcessReport:
     stopped: Sequence[Deployment] = ()
     dropped: int = 0  # misses that are counted, but in no pattern
     lease: float = 30  # seconds for which the process counts as running
-    compilers: Mapping[str, CompileCounts] = field(default_factory=dict)
-    drop_in_kernels: Mapping[str, CompileCounts] = field(default_factory=dict)
+    # By compiler and kernel.
+    costs: Mapping[tuple[str, str], CompileCounts] = field(default_factory=dict)
     requests: Sequence[Request] = ()
 
 
@@ -125,10 +131,11 @@ def write(
     sums.update(microseconds=round(report.latency.seconds * 1e6), dropped=report.dropped)
     for counts in report.kernels.values():
         sums.update(vars(counts))
-    for compiler, costs in report.compilers.items():
+    for (compiler, _), costs in report.costs.items():
         for name, count in costs._asdict().items():
             sums.update({f"jit:{name}": count, f"jit:{name}:{compiler}": count})
-    sums["jit:late_compiles"] = sum(bool(one.reason) for one in report.requests)
+    sums["jit:late_compiles"] = sum(one.kind == "late" for one in report.requests)
+    sums["jit:failed_starts"] = sum(one.compiler == LAUNCHER for one in report.requests)
     document = {
         "prefix": connection.prefix,
         "at": at or False,
@@ -140,7 +147,9 @@ def write(
         "lease": report.lease,
         "sums": _increments(sums),
         "kernels": {name: _increments(vars(counts)) for name, counts in report.kernels.items()},
-        "costs": {name: _increments(one._asdict()) for name, one in report.drop_in_kernels.items()},
+        "costs": {
+            "\t".join(name): _increments(one._asdict()) for name, one in report.costs.items()
+        },
         "requests": [_request(one, limits) for one in report.requests],
         "activity": [_activity(item, limits) for item in report.activity],
         "running": _deployments(report.running),
@@ -175,7 +184,8 @@ def _activity(item: Activity, limits: RedisLimits) -> dict[str, Any]:
 
 def _request(one: Request, limits: RedisLimits) -> dict[str, str]:
     record = one.record if len(one.record) <= limits.record_bytes else ""
-    return vars(one) | {"kind": "late" if one.reason else "served", "record": record}
+    key = one.key or digest(canonical([one.compiler, one.kernel, one.reason]))
+    return vars(one) | {"kind": one.kind, "key": key, "record": record}
 
 
 def _deployments(deployments: Iterable[Deployment]) -> list[tuple[str, str]]:

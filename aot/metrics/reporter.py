@@ -8,6 +8,7 @@ import importlib
 import os
 import sys
 import threading
+import time
 import warnings
 from typing import TYPE_CHECKING
 
@@ -20,8 +21,11 @@ if TYPE_CHECKING:
     from aot.metrics.sender import Sender
 
 EXIT_SECONDS = 1.0
+# A process that is refused a compile exits at once, and only its report says what to build.
+_LATE_EXIT_SECONDS, _RETRY_SECONDS = 10.0, 0.25
 _FIRST_REPORT_SECONDS = 1.0
 _IMPORT_SECONDS = 10.0
+_LONGEST_REASON = 1000
 
 _reporters: dict[str, "Reporter"] = {}
 # Held while a reporter imports or gathers. A fork then would leave its child the locks and the
@@ -39,10 +43,18 @@ def count_compile(url: str, compiler: str, kernel: str, counts: "CompileCounts")
     _reporter(url).pending.add_compile(compiler, kernel, counts)
 
 
-def count_request(url: str, *fields: str) -> None:
-    """Report a compile that a release was asked for, by the fields of a `Request`."""
+def count_request(url: str, *fields: str, is_late: bool = False) -> None:
+    """Report a compile by the fields of a `Request`."""
     with (pending := _reporter(url).pending).lock:
         pending.requests.append(fields)
+        pending.has_late_compile |= is_late
+
+
+def count_reason(url: str, compiler: str, kernel: str, reason: str) -> None:
+    """Report why a compile missed, where no release's answer says so."""
+    from aot.base.redaction import redact
+
+    count_request(url, "", kernel, "", redact(reason)[:_LONGEST_REASON], "", compiler)
 
 
 def _reporter(url: str) -> "Reporter":
@@ -107,6 +119,13 @@ class Reporter:
         # Importing redis is our own work, which a loaded machine must not cut short.
         self._prepared.wait(_IMPORT_SECONDS)
         return done.wait(timeout) and outcome[0]
+
+    def owes_late_compile(self) -> bool:
+        with _busy:
+            unsent = self._sender and self._sender.unsent
+            is_unsent = any(one.kind == "late" for one in unsent[0].requests) if unsent else False
+            is_owed = is_unsent or self.pending.has_late_compile
+        return is_owed and not (self._broken or self._leaving)
 
     def _run(self) -> None:
         while not self._broken:
@@ -196,6 +215,11 @@ def _import_thread_pool() -> None:
 
 
 def _leave() -> None:
+    deadline = time.monotonic() + _LATE_EXIT_SECONDS
+    for one in list(_reporters.values()):
+        while one.owes_late_compile() and time.monotonic() < deadline:
+            if not one.flush(EXIT_SECONDS, last=False):
+                time.sleep(_RETRY_SECONDS)
     flush(EXIT_SECONDS, last=True)
 
 

@@ -5,11 +5,11 @@ Keys, after the project's prefix. Each expires when nothing has renewed it for t
     totals                  hash: the fleet's sums
     kernels                 set of names; `kernel:NAME` is a hash of that kernel's sums
     series:STEP:START       hash: the sums of one step of time
-    jit-kernels             sorted set of the drop-in cache's kernels, by when they were last seen
+    jit-kernels             sorted set of `COMPILER<tab>KERNEL`, by when each was last seen
     jit-kernel:NAME         hash: that kernel's sums
     jit-series:STEP:START   hash: each such kernel's sums in one step of time, as `SUM:NAME`
-    compiles:KIND           sorted set: release keys by when they were last `served`, or `late`
-    compile:KIND:KEY        hash: kernel, count, release, and for a late one its reason and record
+    compiles:KIND           sorted set: keys by when they were last `served`, `late` or `missed`
+    compile:KIND:KEY        hash: compiler, kernel, count, reason, record, and the latest releases
     hits, misses            sorted sets: patterns' keys by when they were last seen
     pattern:KEY             hash: pattern, count, born, partial, example
     calls:KEY               set: the pattern's distinct calls
@@ -89,8 +89,13 @@ end
 local function add_request(item)
   local name = 'compile:' .. item.kind .. ':'
   add(name .. item.key, {count = '1'})
-  try('HSET', name .. item.key, 'kernel', item.kernel, 'release', item.release)
-  try('HSET', name .. item.key, 'reason', item.reason, 'record', item.record)
+  -- Tags may name different releases that all lack it, so the latest six digests are kept.
+  local releases = item.release
+  for other in string.gmatch(try('HGET', name .. item.key, 'release') or '', '%x+') do
+    if other ~= item.release and #releases < 5 * 65 then releases = releases .. ' ' .. other end
+  end
+  try('HSET', name .. item.key, 'kernel', item.kernel, 'release', releases,
+    'compiler', item.compiler, 'reason', item.reason, 'record', item.record)
   local limit = limits[item.kind .. '_compiles']
   touch('compiles:' .. item.kind, item.key, now, limit, function(key, seen, stale)
     try('DEL', name .. key)

@@ -7,7 +7,6 @@ from collections.abc import Collection
 
 from aot.base.redaction import redact
 from aot.metrics.connection import Address, Connection
-from aot.metrics.counters import CompileCounts
 from aot.metrics.observer import PendingCounts, ReleaseObserver
 from aot.metrics.report import (
     Activity,
@@ -53,7 +52,7 @@ class Sender:
         with pending.lock:
             kernels, downloads, dropped = pending.kernels, pending.downloads, pending.dropped
             misses = list(pending.misses.values())
-            drop_in, costs, requests = pending.compilers, pending.drop_in_kernels, pending.requests
+            costs, requests = pending.costs, pending.requests
             pending.clear()
         hits, running, stopped = [], list[Deployment](), list[Deployment]()
         for one in observers:
@@ -69,7 +68,7 @@ class Sender:
             kernels[activity.pattern.kernel]["launches"] += activity.count
         stopped += [one for one in self._running if one not in running + stopped]
         self._running = running
-        if not (kernels or misses or drop_in or requests or dropped or running or stopped):
+        if not (kernels or misses or costs or requests or dropped or running or stopped):
             return
         self._sequence += 1
         report = ProcessReport(
@@ -82,8 +81,7 @@ class Sender:
             stopped,
             dropped,
             self._lease,
-            {name: CompileCounts.total(counts) for name, counts in drop_in.items()},
-            {name: CompileCounts.total(counts) for name, counts in costs.items()},
+            costs,
             [Request(*fields) for fields in requests],
         )
         self.unsent = report, [sent for _, sent in hits]

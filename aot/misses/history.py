@@ -1,13 +1,14 @@
 """Read a store's tags and their histories, and find the tags that have taken a release's place."""
 
-from collections.abc import Callable, Collection, Iterable
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Iterable, Set
+from dataclasses import dataclass, replace
+from itertools import takewhile
 from typing import NamedTuple
 
 from aot.base.digests import is_digest
 from aot.errors import AotError, CompatibilityError, IntegrityError, UsageError
 from aot.metrics.reading import MetricsReader
-from aot.store import Store, tags
+from aot.store import Store, signers, tags
 
 _MOST_ENTRIES = 500
 _MOST_SUCCESSORS = 6
@@ -20,33 +21,53 @@ class TagMove:
     previous: str | None
     time: float
     rollback: bool
+    confirmed: bool = True  # It is known to have taken effect.
+    signatures: tuple[signers.Signature, ...] = ()  # of a tag's current value
 
 
 def read_move(store: Store, key: str) -> tuple[TagMove, bool] | None:
     """Return the move, and whether it is the tag's current value and not a history entry."""
     _, tag, *rest = key.split("/")
-    if (move := tags.read_move(store, key)) is None:
+    if (record := store.get(key)) is None:
         return None
-    facts = move.release, move.previous, move.time, move.rollback
-    return TagMove(tags.check_tag(tag), *facts), rest == ["current"]
+    move, signatures = tags.decode_move(key, record), tuple(signers.of_tag(record))
+    return TagMove(tags.check_tag(tag), *move, signatures=signatures), rest == ["current"]
+
+
+def _stored(move: TagMove) -> tags.Move:
+    return tags.Move(move.release, move.previous, move.time, move.rollback)
 
 
 class History:
     """The current `tags` and all their `moves`, each newest first."""
 
     def __init__(self, entries: Iterable[tuple[TagMove, bool]]) -> None:
-        ordered = sorted(entries, key=lambda entry: -entry[0].time)
-        self.tags = [move for move, is_current in ordered if is_current]
-        self.moves = [move for move, is_current in ordered if not is_current]
-        self.current = {move.tag: move for move in self.tags}
+        ordered = sorted(entries, key=lambda entry: entry[0].time)
+        moves = [move for move, is_current in ordered if not is_current]
+        by_tag: dict[str, list[tags.Move]] = {}
+        for move in moves:
+            by_tag.setdefault(move.tag, []).append(_stored(move))
+        self.current: dict[str, TagMove] = {}
+        effective: set[TagMove] = set()
+        for last in (move for move, is_current in ordered if is_current):
+            trail = tags.trace_back(_stored(last), by_tag.get(last.tag, []))
+            # Signing a tag again renews its value, and moves nothing.
+            trail = [one for one in trail if one.previous != one.release]
+            trail = trail or [_stored(last)._replace(previous=None)]
+            effective.update(TagMove(last.tag, *one) for one in trail)
+            self.current[last.tag] = TagMove(last.tag, *trail[-1], signatures=last.signatures)
+        self.tags = sorted(self.current.values(), key=lambda move: -move.time)
+        self.moves = [replace(move, confirmed=move in effective) for move in reversed(moves)]
         self._names: dict[str, list[str]] = {}
         for move in self.tags:
             self._names.setdefault(move.release, []).append(move.tag)
         # By release and then by tag: the tag's latest move to that release, or away from it.
         self._latest: dict[str | None, dict[str, TagMove]] = {}
-        for move, _ in ordered:
+        self.first_named: dict[str, float] = {}
+        for move in sorted(effective, key=lambda move: move.time):
+            self.first_named.setdefault(move.release, move.time)
             for release in (move.release, move.previous):
-                self._latest.setdefault(release, {}).setdefault(move.tag, move)
+                self._latest.setdefault(release, {})[move.tag] = move
 
     @classmethod
     def read_recent(cls, store: Store, refs: Iterable[str]) -> "History":
@@ -88,37 +109,65 @@ UNKNOWN = Standing(None, [], False)
 
 
 class Successors:
-    """Finds the tags that a release was opened as, or that have named it."""
+    """Judges a miss by the tags that processes opened in the last `seconds`, and by newer ones.
 
-    def __init__(self, history: History, reader: MetricsReader) -> None:
-        self._history = history
-        self._live = {one.deployment.ref for one in reader.running()}
-        self._opened: dict[str, set[str]] = {}
-        for one in reader.deployments():
-            self._opened.setdefault(one.release, set()).add(one.ref)
+    Whether a process still runs says nothing, because a miss may be what ended it.
+    """
+
+    def __init__(self, history: History, reader: MetricsReader, seconds: float) -> None:
+        self.history, self._deployments = history, reader.deployments(seconds)
+        self._found: dict[tuple[str, ...], tuple[list[TagMove], list[str], list[str]]] = {}
 
     def of(self, releases: Collection[str]) -> list[TagMove]:
-        """Their tags' current values, the latest move first. With no release, any tag may do."""
-        history, opened = self._history, self._opened_as(releases)
-        if not releases:
-            return history.tags[:_MOST_SUCCESSORS]
-        names = opened.union(*map(history.ever_named, releases)) & history.current.keys()
-        moves = sorted((history.current[name] for name in names), key=lambda move: -move.time)
-        kept = sorted(moves, key=lambda move: move.tag not in opened)[:_MOST_SUCCESSORS]
-        return [move for move in moves if move in kept]
+        """The current values of the tags that may have taken their place, the latest first."""
+        return self._find(releases)[0]
 
     def standing(self, releases: Collection[str], serves: Callable[[str], bool]) -> Standing:
         """Judge the successors of `releases` with `serves`, which takes a release's digest."""
-        moves, opened = self.of(releases), self._opened_as(releases)
+        moves, opened, pinned = self._find(releases)
         try:
             served_by = [move.tag for move in moves if serves(move.release)]
+            # Processes that are given a digest are served once they are given a better one.
+            is_pinned = bool(pinned) and not any(map(serves, pinned))
         except AotError:
             return UNKNOWN
-        used = [move.tag for move in moves if move.tag in opened] or [m.tag for m in moves[:1]]
-        # A tag that a job opened once, and that never moves, must not keep a miss open for ever.
-        deciding = [tag for tag in used if tag == used[0] or tag in self._live]
-        lacking = [tag for tag in deciding if tag not in served_by]
-        return Standing(served_by, lacking, bool(served_by) and not lacking)
+        lacking = [tag for tag in opened if tag not in served_by]
+        return Standing(served_by, lacking, bool(opened or pinned) and not (lacking or is_pinned))
 
-    def _opened_as(self, releases: Collection[str]) -> set[str]:
-        return set[str]().union(*(self._opened.get(release, ()) for release in releases))
+    def promotion(self, standing: Standing, held: Callable[[str], Set[str]]) -> str:
+        """The command that serves what is already built. `held` names a release's kernels."""
+        source, commands = self.history.current[(standing.served_by or [])[0]], []
+        for tag in standing.lacking:
+            loses = held(self.history.current[tag].release) - held(source.release)
+            commands.append(f"aot tag {tag} {source.tag}{self.options(tag, bool(loses))}")
+        return " && ".join(commands)
+
+    def options(self, tag: str, keep_rest: bool) -> str:
+        """The options with which a move of `tag` loses neither kernels nor its signature."""
+        is_signed = bool(self.history.current[tag].signatures)
+        return " --keep-rest" * keep_rest + " --sign KEYFILE" * is_signed
+
+    def _find(self, releases: Collection[str]) -> tuple[list[TagMove], list[str], list[str]]:
+        """The successors, the tags that must serve, and the digests of which one must."""
+        if found := self._found.get(tuple(releases)):
+            return found
+        history, current = self.history, self.history.current
+        refs = {one.ref for one in self._deployments if not releases or one.release in releases}
+        named = set[str]().union(*map(history.ever_named, releases))
+        opened = [move.tag for move in history.tags if move.tag in refs]
+        if not refs:  # Redis has lost how they were opened.
+            opened = [tag for release in releases for tag in history.names(release)]
+            opened = opened or [move.tag for move in history.tags if move.tag in named][:1]
+        pinned = []
+        if refs - current.keys():
+            given = dict.fromkeys(
+                one.release for one in self._deployments if one.ref not in current
+            )
+            pinned = [*takewhile(lambda one: one not in releases, given), *releases]
+        since = min((history.first_named.get(release, 0) for release in releases), default=0)
+        newer = [move.tag for move in history.tags if move.time > since]
+        own = [move.tag for move in history.tags if move.tag in named]
+        names = {*opened, *own[:_MOST_SUCCESSORS], *newer[:_MOST_SUCCESSORS]}
+        moves = [move for move in history.tags if move.tag in names]
+        found = self._found[tuple(releases)] = moves, opened, pinned[:_MOST_SUCCESSORS]
+        return found

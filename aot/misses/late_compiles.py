@@ -1,13 +1,13 @@
 """Find the compiles that releases lacked in production, and check a release against them."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
-from functools import lru_cache, partial
+from functools import cache, lru_cache, partial
 
 from aot.errors import AotError, IntegrityError
 from aot.formats.record import Note, Record, merge
 from aot.metrics.reading import AskedCompile, MetricsReader
-from aot.misses.history import UNKNOWN, History, Successors
+from aot.misses.history import UNKNOWN, History, Standing, Successors
 from aot.store import Store, record_files, releases
 from aot.store.contents import read_catalog
 
@@ -18,6 +18,7 @@ class LateCompile(AskedCompile):
     served_by: list[str] | None
     lacking: list[str]
     fixed: bool
+    command: str  # what serves it. Empty once it is fixed
 
 
 def asked(
@@ -36,32 +37,56 @@ def recorded_keys(store: Store, release: str) -> frozenset[str]:
 
 
 def judge(
-    reader: MetricsReader, late: Sequence[AskedCompile], store: Store, history: History | None
+    reader: MetricsReader,
+    store: Store,
+    history: History | None,
+    seconds: float,
+    since: str,
+    kernels: Collection[str] = (),
 ) -> list[LateCompile]:
-    """Say which tags hold each late compile by now, and put those that are fixed last."""
+    """Judge the late compiles, and put those that are fixed last. `since` spells `seconds`."""
+    late = asked(reader, "late", seconds, kernels)
+    build = f"aot misses --since {since} --record late.record && aot build late.record"
+    unplaced = f"{build} YOUR.record --tag next"
     if not (late and history):
-        return [LateCompile(**vars(one), **UNKNOWN._asdict()) for one in late]
-    successors = Successors(history, reader)
+        return [LateCompile(**vars(one), **UNKNOWN._asdict(), command=unplaced) for one in late]
+    successors = Successors(history, reader, seconds)
     failures: dict[str, AotError] = {}  # by release, so that each is asked for only once
 
-    def holds(one: AskedCompile, release: str) -> bool:
+    def held(release: str) -> frozenset[str]:
         if release in failures:
             raise failures[release]
         try:
-            # The release that lacked it may list it, if its code could not be fetched or loaded.
-            return release != one.release and one.key in recorded_keys(store, release)
+            return recorded_keys(store, release)
         except AotError as error:
             failures[release] = error
             raise
 
+    def holds(one: AskedCompile, release: str) -> bool:
+        # The release that lacked it may list it, if its code could not be fetched or loaded.
+        return release not in one.releases and one.key in held(release)
+
+    @cache
+    def command(served_by: tuple[str, ...], lacking: tuple[str, ...]) -> str:
+        if served_by and lacking:
+            return successors.promotion(Standing([*served_by], [*lacking], False), held)
+        if served_by:
+            return f"aot run --release {served_by[0]} -- COMMAND"
+        return (
+            f"{build} --tag {lacking[0]}{successors.options(lacking[0], True)}"
+            if lacking
+            else unplaced
+        )
+
     judged = []
     for one in late:
-        standing = successors.standing([one.release] if one.release else [], partial(holds, one))
-        judged.append(LateCompile(**vars(one), **standing._asdict()))
+        found = successors.standing(one.releases, partial(holds, one))
+        fix = "" if found.fixed else command(tuple(found.served_by or ()), tuple(found.lacking))
+        judged.append(LateCompile(**vars(one), **found._asdict(), command=fix))
     return sorted(judged, key=lambda one: one.fixed)
 
 
-def write_record(reader: MetricsReader, late: list[AskedCompile], path: str) -> Record:
+def write_record(reader: MetricsReader, late: Iterable[AskedCompile], path: str) -> Record:
     """Add these late compiles to the record at `path`, and return what was added."""
 
     def read(one: AskedCompile) -> Record:

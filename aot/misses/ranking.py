@@ -65,7 +65,7 @@ def rank(
     for one, (calls, whole) in zip(seen, recorded, strict=True):
         group = by_kernel.setdefault(one.pattern.kernel, {}).setdefault(_cause(one.pattern), [])
         group.append(MissedCalls.of(one, calls, whole))
-    ranker = _Ranker(store, Successors(history, reader) if history else None)
+    ranker = _Ranker(store, Successors(history, reader, seconds) if history else None)
     ranked = [ranker.rank(list(own.values())) for own in by_kernel.values()]
     misses = sorted((m for one in ranked for m in one.misses), key=_rank_order)
     patches = {patch.kernel: patch for one in ranked for patch in one.patches}
@@ -136,9 +136,11 @@ class _Ranker:
             standing = self._successors.standing(releases, lambda one: advisor.serves(one, group))
         if standing.fixed:
             found = Suggestion(None, "", "A process that opens the tag from now on is served.")
-        elif standing.served_by and standing.lacking:
-            command = f"aot tag {standing.lacking[0]} {standing.served_by[0]}"
+        elif standing.served_by and standing.lacking and self._successors:
+            command = self._successors.promotion(standing, advisor.kernels)
             found = Suggestion(None, "", f"It is built. To serve it, run `{command}`.")
+        elif standing.served_by:
+            found = Suggestion(None, "", f"It is built. Open `{standing.served_by[0]}` instead.")
         else:
             found = advisor.suggest(base, group)
         return RankedMiss(

@@ -58,6 +58,12 @@ class Advisor:
             self._failures[release] = error
             raise
 
+    def kernels(self, release: str) -> set[str]:
+        try:
+            return set(self.chooser(release).kernels)
+        except AotError:
+            return set()
+
     def serves(self, release: str, group: Sequence[MissedCalls]) -> bool:
         """Whether `release` serves every call. Raises `AotError` if it cannot be read."""
         if any(one.seen.pattern.release == release for one in group):

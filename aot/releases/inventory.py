@@ -6,7 +6,7 @@ from typing import Any
 from aot.measure.results import library_states
 from aot.model.kernel import Library
 from aot.releases.recorded import list_catalog
-from aot.store import Store, releases, tags
+from aot.store import Store, releases, signers, tags
 from aot.store.contents import read_catalog
 from aot.store.provenance import read_recipes
 
@@ -53,9 +53,12 @@ def inventory(store: Store, ref: str) -> dict[str, Any]:
         if (catalog := read_catalog(store, release, index))
         for item in list_catalog(index.platform.name, catalog)
     ]
+    names = [name for name, target in tags.read_all(store).items() if target == release]
     return {
         "release": release,
-        "tags": [name for name, target in tags.read_all(store).items() if target == release],
+        "signatures": signers.of_release(store, release),
+        "tags": names,
+        "tag_signatures": {name: signers.read_tag(store, name) for name in names},
         "platform": platforms[indexes[0].platform.name],
         "platforms": platforms,
         "variants": sum(one.variants for name in indexes[0].kernels for *_, one in libraries(name)),

@@ -10,7 +10,7 @@ from aot.base.digests import is_digest
 from aot.errors import BuildError, IntegrityError, NotFoundError, UsageError
 from aot.measure.results import FAILED, library_states, results_prefix
 from aot.releases.dropped import check_dropped, listed
-from aot.store import Store, claims, releases, tags
+from aot.store import Store, claims, releases, signers, tags
 from aot.store.contents import Contents
 
 if TYPE_CHECKING:
@@ -180,7 +180,9 @@ def tag_history(store: Store, tag: str) -> dict[str, Any]:
     release, moves = tags.resolve(store, tags.check_tag(tag)), tags.history(store, tag)
     served = set(tags.lineage(store, tag))
     history = [{**move._asdict(), "confirmed": move in served} for move in moves]
-    return {"tag": tag, "release": release, "history": history}
+    found = {"tag": tag, "release": release, "history": history}
+    own = signers.read_tag(store, tag)
+    return {**found, "signatures": own, "release_signatures": signers.of_release(store, release)}
 
 
 def roll_back(store: Store, tag: str, signer: "Signer | None" = None) -> Promotion:

@@ -1,7 +1,7 @@
 """List, compare and rebuild recorded kernels, for `aot show`, `diff` and `audit`."""
 
-from collections.abc import Iterator, Mapping
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from aot.formats import checksummed, explain
 from aot.formats.catalog import Catalog, CatalogEntry
@@ -12,20 +12,26 @@ from aot.store.contents import read_code
 if TYPE_CHECKING:
     from aot.builder.executor import BuildExecutor
 
+T = TypeVar("T", RecordedCompile, CatalogEntry)
+
 
 def list_record(record: Record) -> dict[str, Any]:
     """Describe a record file."""
-    recorded = [_listed(one) | {"platform": one.platform} for one in record.compiles]
+    recorded = [item | {"platform": one.platform} for one, item in _listed(record.compiles)]
     return {"recorded": recorded, "skipped": [note._asdict() for note in record.skipped]}
 
 
 def list_catalog(platform: str, catalog: Catalog) -> Iterator[dict[str, Any]]:
     """Describe each recorded kernel of a release's platform."""
-    return (_listed(one) | {"platform": platform, "size": one.size} for one in catalog.entries)
+    listed = _listed(catalog.entries)
+    return (item | {"platform": platform, "size": one.size} for one, item in listed)
 
 
-def _listed(one: RecordedCompile | CatalogEntry) -> dict[str, Any]:
-    return {"kernel": one.kernel, "compiler": one.compiler, "arch": one.arch, "key": one.key}
+def _listed(compiles: Sequence[T]) -> Iterator[tuple[T, dict[str, Any]]]:
+    labels = explain.tell_apart([(one.kernel, one.inputs) for one in compiles])
+    for one, own in zip(compiles, labels, strict=True):
+        place = {"kernel": one.kernel, "compiler": one.compiler, "arch": one.arch}
+        yield one, {**place, "key": one.key, "labels": own}
 
 
 def compare(old: Mapping[str, Catalog], new: Mapping[str, Catalog]) -> Iterator[dict[str, Any]]:
@@ -34,18 +40,18 @@ def compare(old: Mapping[str, Catalog], new: Mapping[str, Catalog]) -> Iterator[
         {entry.key: entry for catalog in side.values() for entry in catalog.entries}
         for side in (old, new)
     )
-
-    def change(one: CatalogEntry, what: str, *why: str) -> dict[str, Any]:
-        return {**_listed(one), "change": what, "why": [*why]}
-
-    for key, one in {**before, **after}.items():
-        if key not in after:
-            yield change(one, "removed")
-        elif key not in before:
-            same = [was.inputs for was in before.values() if was.kernel == one.kernel]
-            yield change(one, "added", *[explain.difference(one.inputs, same)] if same else ())
-        elif one.code != before[key].code:
-            yield change(one, "changed", "its code differs")
+    earlier: dict[str, list[dict[str, str]]] = {}
+    for one in before.values():
+        earlier.setdefault(one.kernel, []).append(one.inputs)
+    for one, item in _listed([*{**before, **after}.values()]):
+        if one.key not in after:
+            yield item | {"change": "removed", "why": []}
+        elif one.key not in before:
+            same = earlier.get(one.kernel)
+            why = [explain.difference(one.inputs, same)] if same else []
+            yield item | {"change": "added", "why": why}
+        elif one.code != before[one.key].code:
+            yield item | {"change": "changed", "why": ["its code differs"]}
 
 
 def rebuild(

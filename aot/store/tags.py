@@ -114,10 +114,13 @@ def lineage(store: Store, name: str) -> list[Move]:
     raises `IntegrityError`.
     """
     last = read_move(store, current_key(name))
-    if last is None:
-        return []
+    return trace_back(last, history(store, name)) if last else []
+
+
+def trace_back(last: Move, entries: list[Move]) -> list[Move]:
+    """Return the `entries` of a history that led to `last`, and then `last`, oldest first."""
     moves = [last]
-    for earlier in reversed(history(store, name)):
+    for earlier in reversed(entries):
         if earlier.release == moves[-1].previous and earlier.time < moves[-1].time:
             moves.append(earlier)
     return moves[::-1]

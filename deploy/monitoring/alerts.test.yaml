@@ -18,6 +18,10 @@ tests:
       - {series: aot_jit_late_compiles_total, values: 4x120}
       - {series: 'aot_jit_open_late_compiles{kernel="Fill", reason="old"}', values: 4x120}
       - {series: aot_jit_mismatches_total, values: 1x120}
+      - {series: 'aot_jit_requests_total{compiler="triton", outcome="refusals"}', values: 3x120}
+      - {series: 'aot_jit_requests_total{compiler="triton", outcome="compiles"}', values: 0+1x120}
+      - {series: aot_jit_failed_starts_total, values: 2x120}
+      - {series: 'aot_jit_unanswered_total{compiler="nvcc"}', values: 5x120}
       # The processes restart within ten minutes of a rollback.
       - {series: aot_rolled_back_processes, values: 0x110 8x8 0x2}
     promql_expr_test:
@@ -44,6 +48,10 @@ tests:
       - {series: aot_jit_late_compiles_total, values: 0x115 1x5}
       - {series: 'aot_jit_open_late_compiles{kernel="Fill", reason="new"}', values: _x116 1x4}
       - {series: aot_jit_mismatches_total, values: 0x115 1x5}
+      - {series: 'aot_jit_requests_total{compiler="triton", outcome="refusals"}', values: 0x115 1x5}
+      - {series: aot_jit_failed_starts_total, values: 0x115 1x5}
+      - {series: 'aot_jit_unanswered_total{compiler="nvcc"}', values: 0x115 1x5}
+      - {series: 'aot_tag_failed_variants{tag="prod"}', values: _x115 2x5}
       - {series: aot_rolled_back_processes, values: 0x100 8x20}
     promql_expr_test:
       - expr: count by (alertname) (ALERTS{alertstate="firing"})
@@ -51,7 +59,10 @@ tests:
         exp_samples:
           - {labels: '{alertname="AotCallsMiss"}', value: 2}
           - {labels: '{alertname="AotCompilesAreLate"}', value: 1}
-          - {labels: '{alertname="AotDirectEntryWasWrong"}', value: 1}
+          - {labels: '{alertname="AotStartsFail"}', value: 2}
+          - {labels: '{alertname="AotCacheGivesNoAnswer"}', value: 1}
+          - {labels: '{alertname="AotCachedCodeWasWrong"}', value: 1}
+          - {labels: '{alertname="AotTagFailedVerification"}', value: 1}
           - {labels: '{alertname="AotRolledBackReleaseIsServed"}', value: 1}
           - {labels: '{alertname="AotBuildsFail"}', value: 1}
           - {labels: '{alertname="AotBuildCacheIsCold"}', value: 1}

@@ -13,19 +13,40 @@ groups:
           summary: Calls of {{ $labels.kernel }} find no variant. `aot misses` says what to build.
 
       - alert: AotCompilesAreLate
-        # A late compile stays open until a tag holds it. The second half lets an old one lapse.
+        # A late compile stays open until the tags that processes open hold it.
+        # The second half lets an old one lapse.
         expr: >-
           aot_jit_open_late_compiles > 0
           and on (job, instance) increase(aot_jit_late_compiles_total[1h]) > 0
         labels: {severity: warning}
         annotations:
-          summary: "A release lacks {{ $labels.kernel }}: {{ $labels.reason }}. Run `aot misses --record`."
+          summary: "A release lacks {{ $labels.kernel }}: {{ $labels.reason }}. `aot misses` gives the fix."
 
-      - alert: AotDirectEntryWasWrong
+      - alert: AotStartsFail
+        expr: >-
+          increase(aot_jit_requests_total{outcome="refusals"}[15m]) > 0
+          or increase(aot_jit_failed_starts_total[15m]) > 0
+        labels: {severity: critical}
+        annotations:
+          summary: Programs were refused a compile, or could not have their release. The Drop-in page says why.
+
+      - alert: AotCacheGivesNoAnswer
+        expr: increase(aot_jit_unanswered_total[15m]) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: Programs run {{ $labels.compiler }} because they cannot read the store or their disk cache.
+
+      - alert: AotCachedCodeWasWrong
         expr: increase(aot_jit_mismatches_total[1h]) > 0
         labels: {severity: critical}
         annotations:
-          summary: A trace contradicted the drop-in cache. The program's log names the kernel.
+          summary: A new compile contradicted a hit. The program's log names the kernel.
+
+      - alert: AotTagFailedVerification
+        expr: aot_tag_failed_variants > 0
+        labels: {severity: warning}
+        annotations:
+          summary: The tag {{ $labels.tag }} names a release that failed verification.
 
       - alert: AotRolledBackReleaseIsServed
         expr: aot_rolled_back_processes > 0

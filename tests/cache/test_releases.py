@@ -232,7 +232,7 @@ def test_a_release_whose_store_is_away_is_no_late_compile_and_serves_on_its_retu
     assert "there is no store at" in warning and "there is no store at" in done.reasons()[0]
     reader = MetricsReader(connection)
     assert reader.compiles("late", 3600) == []
-    assert [one.release for one in reader.compiles("served", 3600)] == [built.result.release]
+    assert [one.releases for one in reader.compiles("served", 3600)] == [[built.result.release]]
 
 
 def test_the_dashboard_and_the_loader_open_a_release_of_only_a_record(built, store):

@@ -119,9 +119,11 @@ def work(fleet):
     for cache, launches, misses in [("one", 5, 2), ("one", 7, 0), ("one", 11, 1)]:
         load(fleet, cache, launches, misses).communicate()
     fleet.clients.append(load(fleet, "two", 14, 0))
-    costs = {"Fill": CompileCounts(compiles=1, milliseconds_saved=1, milliseconds_spent=1)}
+    costs = {
+        ("triton", "Fill"): CompileCounts(compiles=1, milliseconds_saved=1, milliseconds_spent=1)
+    }
     late = [Request("0" * 64, "Fill", "", LOG)]
-    drop_in = ProcessReport("drop-in", 1, compilers=costs, drop_in_kernels=costs, requests=late)
+    drop_in = ProcessReport("drop-in", 1, costs=costs, requests=late)
     write(connect(fleet.metrics.url), drop_in)
     fleet.board.when("/builds", lambda answer: answer["states"]["failed"] == 1)
     fleet.board.when("/releases", lambda answer: answer["history"]["total"] == 2)
@@ -167,7 +169,7 @@ def test_prometheus_is_given_exactly_what_happened(fleet):
     samples = fleet.board.samples()
     expected = {
         "aot_launches_total": 37,
-        "aot_jit_requests_total direct_hits": 0,
+        "aot_jit_requests_total nvcc direct_hits": 0,
         "aot_misses_total": 3,
         "aot_fetch_seconds_count": 2,
         "aot_disk_cache_hits_total": 2,
@@ -202,14 +204,15 @@ def grafana_queries():
 def test_grafana_and_the_alerts_ask_only_for_metrics_and_labels_that_exist(fleet):
     folder, text = ROOT / "deploy" / "monitoring", fleet.board.text("/metrics")
     (group,) = yaml.safe_load((folder / "alerts.yaml").read_text())["groups"]
-    exported = {name.split()[0] for name in fleet.board.samples()}
+    exported = set(re.findall(r"^(?:# TYPE )?(aot_\w+)", text, re.M))
     for query in [*grafana_queries(), *(rule["expr"] for rule in group["rules"])]:
         names = set(re.findall(r"\baot_\w+", query))
         assert set() < names <= exported, query
-        for selector in re.findall(r"aot_\w+\{.*?\}", query):
-            assert selector in text
-        for label in re.findall(r"(?:by|without) \((\w+)\)", query):
-            assert any(f"\n{name}{{{label}=" in text for name in names), query
+        for name, selector in re.findall(r"(aot_\w+)\{(.*?)\}", query):
+            assert re.search(rf"\n{name}{{.*{selector}", text), query
+        for labels in re.findall(r"(?:by|without) \(([\w, ]+)\)", query):
+            for label in labels.split(", "):
+                assert any(re.search(rf"\n{name}{{.*\b{label}=", text) for name in names), query
 
 
 @pytest.mark.full
@@ -227,7 +230,7 @@ def test_the_pages_show_exactly_what_happened(fleet, page):
     value, unit = shown(page, "#saved .figure").split()[:2]
     assert float(value) / {"s": 1, "ms": 1000}[unit] == pytest.approx(fleet.saved, abs=0.051)
     assert "mean of 2 downloads" in shown(page, "#latency")
-    assert page.locator(".plot").count() == 5
+    assert page.locator(".plot").count() == 6
     assert "The last build failed" in shown(page, "#attention")
     assert "In shift.yaml, add int32 to matrix.dtype" in shown(page, "#next")
 

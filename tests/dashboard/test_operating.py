@@ -133,7 +133,7 @@ def test_a_miss_shows_as_served_once_its_tag_serves_it_and_one_patch_serves_the_
     assert page.locator(".patch").count() == 0
     page.get_by_role("link", name="Overview").click()
     assert "6 calls found no variant in the last 24 hours, and newer" in shown(page, "#attention")
-    assert "Nothing to build" in shown(page, "#next")
+    assert "No variant to build" in shown(page, "#next")
 
 
 def test_the_counts_of_misses_follow_the_kernel_that_filters_them(site, page):
@@ -343,27 +343,29 @@ def test_the_drop_in_cache_shows_what_a_program_did_until_its_late_compile_is_bu
     answer, samples = site.board.api("/jit"), site.board.samples()
     (kernel,), (late,) = answer["kernels"]["rows"], answer["late_compiles"]["rows"]
     names = "traced_hits", "compiles"
-    for counts in (kernel, answer["totals"]):
+    for counts in (kernel, answer["starts"], answer["starts"]["by_compiler"]["cute"]):
         assert tuple(counts[name] for name in names) == ran.counts
-        assert counts["saved_seconds"] == pytest.approx(ran.report["seconds_saved"], abs=0.002)
-        assert counts["spent_seconds"] == samples["aot_jit_spent_seconds_total"] > 0
-    assert samples["aot_jit_kernel_spent_seconds_total lib.fill.Fill"] == kernel["spent_seconds"]
+        assert counts["seconds_saved"] == pytest.approx(ran.report["seconds_saved"], abs=0.002)
+        assert counts["seconds_spent"] == samples["aot_jit_spent_seconds_total cute"] > 0
+    assert (
+        samples["aot_jit_kernel_spent_seconds_total cute lib.fill.Fill"] == kernel["seconds_spent"]
+    )
     assert (late["count"], late["reason"]) == (3, *ran.reasons())
-    assert (late["release"], late["served_by"], late["lacking"]) == (lacking, [], ["serve"])
-    opened = f"aot_jit_open_late_compiles lib.fill.Fill {late['reason'][:200]}"
+    assert (*late["releases"], late["served_by"], late["lacking"]) == (lacking, [], ["serve"])
+    opened = f"aot_jit_open_late_compiles cute lib.fill.Fill {late['reason'][:200]}"
     assert samples[opened] == samples["aot_jit_late_compiles_total"] == 3
 
     other = ProcessReport(
-        "a build", 1, compilers={"nvcc": CompileCounts(direct_hits=5, compiles=2)}
+        "a build", 1, costs={("nvcc", "k.cu"): CompileCounts(direct_hits=5, compiles=2)}
     )
     write(connect(site.redis.url), other)
     page.goto(site.url + "/")
-    page.get_by_role("link", name="See the late compiles").click()
+    page.get_by_role("link", name="All late compiles").click()
     assert "70% 7 of 10 requests" in shown(page, "#requests")
-    assert "5 direct hits 2 traced hits 3 compiles" in shown(page, "#requests")
+    assert "7 hits 3 compiled 0 refused" in shown(page, "#requests")
     assert page.locator("#requests rect").count() >= 3
     assert late["reason"][1:] in shown(page, "#late li")
-    assert re.fullmatch(r"lib.fill.Fill .* 1 2 0", *rows(page, "#kernels"))
+    assert re.fullmatch(r"lib.fill.Fill cute .* 2 1 0", rows(page, "#kernels")[0])
 
     monkeypatch.setenv("AOT_METRICS_URL", site.redis.url)
     record, store = str(tmp_path / "late.record"), f"--store={site.store}"

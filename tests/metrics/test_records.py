@@ -110,16 +110,16 @@ def test_each_kernels_costs_add_up_by_window_and_are_bounded(connection):
     once = CompileCounts(1, 2, 3, milliseconds_saved=40, milliseconds_spent=500)
 
     def send(sequence, names, hours=0):
-        costs = dict.fromkeys(names, once)
-        one = ProcessReport("one", sequence, compilers=costs, drop_in_kernels=costs)
+        costs = {("triton" if name == "c" else "cute", name): once for name in names}
+        one = ProcessReport("one", sequence, costs=costs)
         write(connection, one, at=time.time() - hours * 3600, limits=RedisLimits(drop_in_kernels=2))
 
     send(1, ["a:b"], hours=5)
     for sequence in (2, 2):
         send(sequence, ["a:b", "c"])
     reader, twice = MetricsReader(connection), CompileCounts.total([once, once])
-    assert reader.recent_costs(3600) == dict.fromkeys(["a:b", "c"], once)
-    whole = {"a:b": twice, "c": once}
+    assert reader.recent_costs(3600) == {("cute", "a:b"): once, ("triton", "c"): once}
+    whole = {("cute", "a:b"): twice, ("triton", "c"): once}
     assert reader.recent_costs(86400) == reader.costs() == whole
 
     send(3, ["d"])
@@ -129,8 +129,8 @@ def test_each_kernels_costs_add_up_by_window_and_are_bounded(connection):
         12,
         1,
     )
-    assert totals.by_compiler == {**whole, "d": once}
-    assert len(reader.costs()) == 2 and "d" in reader.costs()
+    assert totals.by_compiler == {"cute": CompileCounts.total([once] * 3), "triton": once}
+    assert len(reader.costs()) == 2 and ("cute", "d") in reader.costs()
     assert all(
         connection.redis.ttl(key) > 0 for key in connection.redis.keys(f"{connection.prefix}*")
     )
@@ -142,6 +142,8 @@ OLD_SENDER = """
     sent = getattr(report, "ProcessReport", None) or report.Report
     drop_in = {"drop_in": report.DropInCounts(5, 0, 2)} if hasattr(report, "DropInCounts") else {}
     running = [report.Deployment("a" * 64, "s3://kernels", "prod", (90,))]
+    if drop_in:
+        drop_in["drop_in_kernels"] = {"Fill": report.KernelCosts(5, 0, 2, 40, 500)}
     one = sent("old", 1, {"fill": report.Counts(10, 2, 1, 1)}, running=running, **drop_in)
     report.write(connection.connect(sys.argv[1]), one)
     if drop_in:
@@ -164,9 +166,14 @@ def test_what_an_earlier_sender_wrote_reads_whole(connection, url, tmp_path, com
     totals = reader.totals()
     assert totals.counts == Counts(20, 4, 2, 2)
     assert [(one.deployment, one.processes) for one in reader.running()] == [(PROD, 2)]
-    late = [(one.kernel, one.reason, one.release) for one in reader.compiles("late", 60)]
-    assert late == [("Fill", "a reason", None)] * has_drop_in
-    assert (totals.drop_in.compiles, reader.costs(), reader.malformed) == (2 * has_drop_in, {}, 0)
+    late = [(one.kernel, one.reason, one.releases) for one in reader.compiles("late", 60)]
+    assert late == [("Fill", "a reason", [])] * has_drop_in
+    assert (totals.drop_in.compiles, reader.malformed) == (2 * has_drop_in, 0)
+    costs = {
+        ("cute", "Fill"): CompileCounts(5, 0, 2, milliseconds_saved=40, milliseconds_spent=500)
+    }
+    assert reader.costs() == reader.recent_costs(3600) == (costs if has_drop_in else {})
+    assert totals.by_compiler == ({"cute": totals.drop_in} if has_drop_in else {})
 
 
 def test_malformed_records_are_skipped_and_counted(connection):

@@ -8,9 +8,11 @@ from typing import Any
 
 from aot.dashboard.backends import View
 from aot.dashboard.query import Query
+from aot.dashboard.reports.releases import choices
+from aot.errors import UsageError
 from aot.model.labels import spell_point
 from aot.releases.diff import diff
-from aot.store import Store, tags
+from aot.store import Store, releases, tags
 
 _PAGE, _INPUTS_PAGE = 50, 15
 
@@ -40,12 +42,20 @@ class _Comparison:
     libraries: dict[str, int]
 
 
-def compare(view: View, query: Query, old: str, new: str) -> dict[str, Any]:
-    store = view.store()
+def compare(view: View, query: Query, old: str = "", new: str = "") -> dict[str, Any]:
+    store, old, new = view.store(), old or query.old or "", new or query.new or ""
+    if not (old and new):
+        raise UsageError("choose two releases to compare, on the page of releases.")
     before, after = (tags.resolve(store, ref) for ref in (old, new))
+    for release in (before, after):
+        releases.read_index_bytes(store, release)  # `aot gc` may have deleted it.
     found = _compare(store, before, after)
+    current = view.history.current if view.history else {}
     counts = Counter(one.change for one in found.changes)
     return {
+        "asked": [old, new],
+        "choices": choices(view),
+        "is_signed_tag": bool(move.signatures) if (move := current.get(old)) else None,
         "old": before,
         "new": after,
         "old_tags": view.tags_of(before, old),
@@ -81,5 +91,5 @@ def _changes(found: dict[str, Any]) -> Iterator[Change]:
             why = ["the order of variants, or the linker, changed"]
             yield Change(kernel, arch, "", platform, "relinked", why)
     for one in found.get("recorded", ()):
-        labels = f"key={one['key'][:12]}"
+        labels = spell_point({**one["labels"], "key": one["key"][:12]})
         yield Change(one["kernel"], one["arch"], labels, None, one["change"], one["why"], True)

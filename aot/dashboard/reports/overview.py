@@ -1,4 +1,4 @@
-"""The overview of hit rates, time saved and fetch latency, and the list of misses."""
+"""The overview of start-up time, late compiles, builds and launches, and the list of misses."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -8,6 +8,7 @@ from typing import Any
 from aot.dashboard.backends import View
 from aot.dashboard.build_totals import BuildTotals
 from aot.dashboard.query import Query
+from aot.dashboard.reports.jit import open_late, starts
 from aot.dashboard.reports.releases import running
 from aot.metrics.reading import TimeBucket
 from aot.metrics.report import LATENCY_BOUNDS, Latency
@@ -56,18 +57,21 @@ def overview(view: View, query: Query) -> dict[str, Any]:
     steps = view.metrics(lambda reader: reader.series(query.span.seconds))
     serving = _serving(steps) if steps else dict.fromkeys(("disk_cache", "dispatch", "fetches"))
     ranking, fleet = view.ranking(query.span.seconds), view.fleet()
-    late, deployed = view.late_compiles(query.span.seconds), running(view)
+    late, deployed = view.late_compiles(query.window), running(view)
     building = dict.fromkeys(("builds", "build_cache", "saved", "latest_builds", "damaged_builds"))
     if view.totals:
         building = _building(view.totals, view.now, query)
         building |= {"latest_builds": view.totals.builds[:_BUILDS]}
         building |= {"damaged_builds": view.damaged_builds}
     return {
+        "starts": steps and starts(steps, query),
+        "late": None if late is None else open_late(view, query, late),
+        "late_compiles": late and [one for one in late if not one.fixed][:_MISSES],
         **building,
         **serving,
         "misses": ranking and [miss for miss in ranking.misses if not miss.fixed][:_MISSES],
         "fixed_misses": ranking and sum(miss.fixed for miss in ranking.misses),
-        "open_late_compiles": None if late is None else sum(not one.fixed for one in late),
+        "failed_tags": view.failed_tags(),
         "rolled_back": deployed and [one for one in deployed if one.rolled_back],
         "unserved_queues": fleet and [queue for queue in fleet.queues if not queue.workers],
         "waiting_builds": fleet and fleet.waiting_builds,
@@ -91,11 +95,11 @@ def misses(view: View, query: Query) -> dict[str, Any]:
 
 
 def _building(totals: BuildTotals, now: float, query: Query) -> dict[str, Any]:
-    starts = query.span.starts(now)
+    times = query.span.starts(now)
     # A builder's clock may be ahead of this one, and its builds belong to the latest step.
-    ends = [*starts[1:], float("inf")]
-    sums = {start: totals.sums(start, end) for start, end in zip(starts, ends, strict=True)}
-    whole = totals.sums(starts[0], ends[-1])
+    ends = [*times[1:], float("inf")]
+    sums = {start: totals.sums(start, end) for start, end in zip(times, ends, strict=True)}
+    whole = totals.sums(times[0], ends[-1])
     rates = [Rate.of(start, one.cached, one.variants - one.cached) for start, one in sums.items()]
     return {
         "builds": whole._asdict(),

@@ -1,13 +1,17 @@
 """The tags, the releases that are running, and the variants of one release."""
 
 from collections import Counter
+from collections.abc import Callable, Iterable
+from contextlib import suppress
 from dataclasses import dataclass
+from itertools import groupby
 from typing import Any
 
 from aot.base.digests import is_digest
 from aot.dashboard.backends import View
 from aot.dashboard.query import Query
 from aot.dashboard.release_cache import VariantRow
+from aot.errors import AotError
 from aot.formats.index import find_index
 from aot.measure.results import FAILED, UNVERIFIED, VERIFIED
 from aot.metrics.reading import LiveDeployment, MetricsReader
@@ -15,11 +19,10 @@ from aot.metrics.report import RETENTION
 from aot.misses.history import History
 from aot.model.arch import TARGETS, chip_name
 from aot.model.labels import spell_point
-from aot.releases.recorded import list_catalog
-from aot.store import tags
-from aot.store.contents import Contents
+from aot.store import Store, signers, tags
+from aot.store.releases import index_key, read_times, times_key
 
-_PAGE = 25
+_PAGE, _CHOICES = 25, 200
 
 
 @dataclass(frozen=True)
@@ -53,14 +56,42 @@ class Row:
 
 
 def releases(view: View, query: Query) -> dict[str, Any]:
-    found: dict[str, Any] = dict.fromkeys(("tags", "history", "damaged_tags", "damaged_moves"))
+    found: dict[str, Any] = dict.fromkeys(
+        ("tags", "signatures", "damaged_tags", "history", "deleted", "damaged_moves")
+    )
     if history := view.history:
-        found["tags"] = query.paged(history.tags, _PAGE, query.tags_page)
+        found["tags"] = page = query.paged(history.tags, _PAGE, query.tags_page)
+        found["signatures"] = _ask_each(view, signers.of_release, (m.release for m in page.rows))
         found["damaged_tags"] = view.damaged_tags
     if history and view.backends.store.can_list:
         moves = [move for move in history.moves if query.tag in (None, move.tag)]
-        found |= {"history": query.paged(moves, _PAGE), "damaged_moves": view.damaged_moves}
-    return {"running": running(view), **found}
+        found["history"] = page = query.paged(moves, _PAGE)
+        named = (one for move in page.rows for one in (move.release, move.previous) if one)
+        gone = _ask_each(view, lambda store, one: store.get(index_key(one)) is None, named)
+        found["deleted"] = sorted(one for one in gone if gone[one])
+        found["damaged_moves"] = view.damaged_moves
+    more = {"failed_tags": view.failed_tags(), "choices": choices(view)}
+    return {"running": running(view), **found, **more}
+
+
+def _ask_each(view: View, ask: Callable[[Store, str], Any], every: Iterable[str]) -> dict[str, Any]:
+    """The answer for each release, or None where the store gives none."""
+    store, distinct = view.backends.store, set(every)
+
+    def answer(release: str) -> Any:
+        with suppress(AotError):
+            return ask(store, release)
+        return None
+
+    return dict(zip(distinct, store.each(answer, distinct), strict=True))
+
+
+def choices(view: View) -> list[str]:
+    """The latest tags, and the releases that have lost theirs, to choose a comparison from."""
+    if not (history := view.history):
+        return []
+    untagged = dict.fromkeys(m.release for m in history.moves if not history.names(m.release))
+    return [*(move.tag for move in history.tags[:_CHOICES]), *list(untagged)[:_CHOICES]]
 
 
 def running(view: View) -> list[RunningRelease] | None:
@@ -132,10 +163,19 @@ def release(view: View, query: Query, name: str) -> dict[str, Any]:
     }
     archs = {arch for cells in grid.values() for arch in cells}
     libraries = (lib for kernel in index.kernels.values() for lib in kernel.libraries.values())
-    fleet = running(view)
+    fleet, names = running(view), view.tags_of(digest, name)
+    seconds = read_times(digest, store.get(times_key(digest)))
+    recorded = [
+        one | {"seconds": seconds.get(one["key"])}
+        for one in found.recorded.get(index.platform.name, ())
+    ]
+    current = view.history.current if view.history else {}
     return {
         "release": digest,
-        "tags": view.tags_of(digest, name),
+        "signatures": signers.of_release(store, digest),
+        "tags": names,
+        "tag_signatures": {tag: current[tag].signatures for tag in names or () if tag in current},
+        "choices": choices(view),
         "platform": index.platform._asdict(),
         "platforms": [
             {
@@ -156,18 +196,25 @@ def release(view: View, query: Query, name: str) -> dict[str, Any]:
             [{"kernel": k, "archs": v} for k, v in grid.items()], _PAGE, query.grid_page
         ),
         "variants": query.paged([row for row in rows if _wanted(row, query)], _PAGE),
+        "compilers": _by_compiler(recorded),
         "recorded": query.paged(
-            _recorded(found.contents, index.platform.name),
-            _PAGE,
-            query.recorded_page,
+            [one for one in recorded if _is_found(one, query)], _PAGE, query.recorded_page
         ),
         "damage": found.damage,
     }
 
 
-def _recorded(contents: Contents, platform: str) -> list[Any]:
-    catalog = contents.catalogs.get(platform)
-    return list(list_catalog(platform, catalog)) if catalog else []
+def _by_compiler(recorded: list[dict[str, Any]]) -> dict[str, dict[str, float | None]]:
+    found = {}
+    for name, group in groupby(recorded, lambda one: one["compiler"]):
+        times = [one["seconds"] for one in group]
+        found[name] = {"kernels": len(times), "seconds": sum(filter(None, times)) or None}
+    return found
+
+
+def _is_found(one: dict[str, Any], query: Query) -> bool:
+    texts = one["compiler"], one["kernel"], one["arch"], one["key"][:12]
+    return not query.find or query.finds(*texts, spell_point(one["labels"]))
 
 
 def _wanted(row: Row, query: Query) -> bool:

@@ -88,8 +88,12 @@ function comesBefore(first, node) {
 function show(page) {
   const boxes = [...document.querySelectorAll("pre, .scroll")];
   const scrolled = boxes.map((box) => [box, box.scrollLeft, box.scrollTop]);
+  const chosen = [...document.querySelectorAll("select")].map((list) => [list, list.value]);
   document.title = page.title;
   update(document.body, page.body);
+  for (const [list, value] of chosen) {
+    if ([...list.options].some((one) => one.value === value)) list.value = value;
+  }
   // A box that had to be moved has lost its position.
   for (const [box, left, top] of scrolled) {
     if (box.scrollLeft !== left || box.scrollTop !== top) box.scrollTo(left, top);
