@@ -88,9 +88,7 @@ def misses(args: Namespace) -> Report:
     for patch in patches:
         lines += [*patch_lines(patch), ""]
     named = [args.kernel] if args.kernel else []
-    judged = late_compiles.judge(
-        reader, store, history, seconds, "".join(args.since.split()), named
-    )
+    judged = late_compiles.judge(reader, store, history, seconds, named)
     for one in judged[: args.limit]:
         lines += [f"{one.count} x late compile of {one.kernel} ({one.key[:12]})", f"  {one.reason}"]
         lines += _served_by(one.served_by)

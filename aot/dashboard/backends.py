@@ -14,7 +14,6 @@ from aot.base.digests import is_digest
 from aot.base.redaction import redact
 from aot.dashboard.build_totals import BuildCounters, BuildTotals
 from aot.dashboard.builds import Build, read_build
-from aot.dashboard.query import WINDOWS
 from aot.dashboard.rankings import Rankings
 from aot.dashboard.release_cache import ReleaseCache
 from aot.dashboard.store_poller import Status, StorePoller
@@ -187,9 +186,9 @@ class View:
         health.skipped, health.age = health.skipped + found.malformed, found.age
         return found.ranking
 
-    def late_compiles(self, window: str) -> list[LateCompile] | None:
-        store, seconds = self.backends.store, WINDOWS[window].seconds
-        return self.metrics(lambda reader: judge(reader, store, self.history, seconds, window))
+    def late_compiles(self, seconds: int) -> list[LateCompile] | None:
+        store = self.backends.store
+        return self.metrics(lambda reader: judge(reader, store, self.history, seconds))
 
     def fleet(self) -> FleetStatus | None:
         if (broker := self.backends.broker) is None:

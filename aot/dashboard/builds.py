@@ -23,7 +23,8 @@ SLOWEST = 10
 BUILD_ID = re.compile(r"[A-Za-z0-9_-]{1,64}")
 
 _FRAME = re.compile(r"(?!\w+Error: ).*(\.py|>):\d+:( |$)")
-_ERROR = re.compile(r"(Error|Exception|error|fatal)\s*:")
+# A compiler's own diagnostic says more than the exception that carries it.
+_ERRORS = re.compile(r"\b(error|fatal)\s*:"), re.compile(r"(Error|Exception)\b")
 _SILENCE_SECONDS = 4 * HEARTBEAT_SECONDS
 # Version 0.1.0 wrote a record only at a build's start and end.
 _OLD_SILENCE_SECONDS = 6 * 3600
@@ -141,4 +142,5 @@ def _headline(log: str | None) -> str | None:
     text = (log or "").partition("\ncompiler output:")[0]
     lines = [line.strip() for line in text.splitlines() if line.strip()]
     lines = [line for line in lines if not _FRAME.match(line)] or lines
-    return next(filter(_ERROR.search, lines), lines[0])[:200] if lines else None
+    named = (line for error in _ERRORS for line in lines if error.search(line))
+    return next(named, lines[0])[:200] if lines else None

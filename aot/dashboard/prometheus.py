@@ -104,7 +104,7 @@ def _serving(view: View) -> Iterator[Metric]:
 
 def _drop_in(view: View) -> Iterator[Metric]:
     totals, costs = view.metrics(MetricsReader.totals), view.metrics(MetricsReader.costs)
-    late = view.late_compiles("30d")
+    late = view.late_compiles(RETENTION)
     if totals is None or costs is None or late is None:
         return
     # Each series starts at zero, or `increase` would miss its first event.

@@ -35,11 +35,6 @@ class Release:
     recorded: dict[str, list[dict[str, Any]]]  # by platform
 
 
-def _recorded_order(one: dict[str, Any]) -> tuple[object, ...]:
-    # Shorter values come first, which puts numbers in their order.
-    return one["compiler"], one["kernel"], [(len(text), text) for text in one["labels"].values()]
-
-
 class ReleaseCache:
     def __init__(self, store: Store) -> None:
         self._store, self._lock = store, threading.Lock()
@@ -52,10 +47,7 @@ class ReleaseCache:
         if found is None or found.damage:
             damage: list[str] = []
             contents = Contents(store, digest, lambda error: damage.append(str(error)))
-            recorded = {
-                platform: sorted(list_catalog(platform, catalog), key=_recorded_order)
-                for platform, catalog in contents.catalogs.items()
-            }
+            recorded = {name: list_catalog(name, own) for name, own in contents.catalogs.items()}
             found = Release(contents, damage, None, [], recorded)
         results = frozenset(store.scan(results_prefix(digest)) if store.can_list else ())
         if results != found.results:

@@ -7,7 +7,7 @@ from aot.errors import NotFoundError
 from aot.metrics.calls import Call, spell_call
 from aot.metrics.reading import AskedCompile, MetricsReader, Seen
 from aot.misses.choice import UNRECORDED_CAUSES, Chooser, chooser_for
-from aot.misses.late_compiles import asked, recorded_keys
+from aot.misses.late_compiles import asked, recorded_keys, spell_age
 from aot.misses.manifest_editor import MISTAKE
 from aot.misses.manifest_patch import ManifestPatches, Patch
 from aot.model.arch import chip_name
@@ -76,7 +76,7 @@ def cover(
     found = checker.finish()
     if compiles:
         found.calls += len({one.key for one in compiles})
-        found.gaps += _compile_gaps(store, chooser.release, compiles)
+        found.gaps += _compile_gaps(store, chooser.release, compiles, spell_age(seconds))
     if unreadable:
         found.unchecked.append(
             f"{unreadable} malformed records of launches could not be judged. "
@@ -94,13 +94,19 @@ def cover(
     return found
 
 
-def _compile_gaps(store: Store, release: str, compiles: Sequence[AskedCompile]) -> list[Gap]:
+def _compile_gaps(
+    store: Store, release: str, compiles: Sequence[AskedCompile], since: str
+) -> list[Gap]:
     held = recorded_keys(store, release)
     gaps: dict[str, Gap] = {}
     for one in (one for one in compiles if one.key not in held):
         is_late = bool(one.reason)
         reason = one.reason or "this release lacks a recorded kernel that production uses"
-        source = "from `aot misses --record FILE`" if is_late else "that the present release has"
+        source = (
+            f"from `aot misses --since {since} --record FILE`"
+            if is_late
+            else "that the present release has"
+        )
         advice = f"Build it with the record {source}."
         key: dict[str, Label] = {"key": one.key[:12]}
         gaps[one.key] = Gap(one.kernel, None, key, not is_late, one.count, "", [reason], advice)

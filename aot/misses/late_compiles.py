@@ -1,5 +1,6 @@
 """Find the compiles that releases lacked in production, and check a release against them."""
 
+import math
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from functools import cache, lru_cache, partial
@@ -29,6 +30,13 @@ def asked(
     return [one for one in found if not kernels or one.kernel in kernels]
 
 
+def spell_age(seconds: float) -> str:
+    """Write a period as `--since` takes it."""
+    units = ("d", 86400), ("h", 3600), ("m", 60)
+    whole = (f"{seconds // size:.0f}{unit}" for unit, size in units if seconds % size == 0)
+    return next(whole, f"{math.ceil(seconds)}s")
+
+
 @lru_cache(maxsize=32)
 def recorded_keys(store: Store, release: str) -> frozenset[str]:
     """The keys of the compiles that a release holds, on any platform."""
@@ -41,12 +49,11 @@ def judge(
     store: Store,
     history: History | None,
     seconds: float,
-    since: str,
     kernels: Collection[str] = (),
 ) -> list[LateCompile]:
-    """Judge the late compiles, and put those that are fixed last. `since` spells `seconds`."""
+    """Judge the late compiles, and put those that are fixed last."""
     late = asked(reader, "late", seconds, kernels)
-    build = f"aot misses --since {since} --record late.record && aot build late.record"
+    build = f"aot misses --since {spell_age(seconds)} --record late.record && aot build late.record"
     unplaced = f"{build} YOUR.record --tag next"
     if not (late and history):
         return [LateCompile(**vars(one), **UNKNOWN._asdict(), command=unplaced) for one in late]

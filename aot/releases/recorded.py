@@ -21,15 +21,20 @@ def list_record(record: Record) -> dict[str, Any]:
     return {"recorded": recorded, "skipped": [note._asdict() for note in record.skipped]}
 
 
-def list_catalog(platform: str, catalog: Catalog) -> Iterator[dict[str, Any]]:
+def list_catalog(platform: str, catalog: Catalog) -> list[dict[str, Any]]:
     """Describe each recorded kernel of a release's platform."""
     listed = _listed(catalog.entries)
-    return (item | {"platform": platform, "size": one.size} for one, item in listed)
+    return [item | {"platform": platform, "size": one.size} for one, item in listed]
 
 
 def _listed(compiles: Sequence[T]) -> Iterator[tuple[T, dict[str, Any]]]:
     labels = explain.tell_apart([(one.kernel, one.inputs) for one in compiles])
-    for one, own in zip(compiles, labels, strict=True):
+
+    def order(pair: tuple[T, dict[str, str]]) -> tuple[object, ...]:
+        # Shorter values come first, which puts numbers in their order.
+        return pair[0].compiler, pair[0].kernel, [(len(text), text) for text in pair[1].values()]
+
+    for one, own in sorted(zip(compiles, labels, strict=True), key=order):
         place = {"kernel": one.kernel, "compiler": one.compiler, "arch": one.arch}
         yield one, {**place, "key": one.key, "labels": own}
 

@@ -158,7 +158,7 @@ def test_the_keyboard_reaches_a_build_and_an_update_does_not_take_its_place(boar
     plant(board.store, "newest")
     try:
         comes(page, "#build-cache", " 184 of ")
-        assert page.locator("#next tbody tr").first.get_attribute("data-key") == "newest"
+        assert page.locator("#latest tbody tr").first.get_attribute("data-key") == "newest"
         assert focused() == target
         page.keyboard.press("Enter")
         page.wait_for_url(target)

@@ -5,6 +5,7 @@ import time
 import pytest
 from dashboards import plant
 
+from aot.builder.result import VariantCompile
 from aot.dashboard import charts
 from aot.dashboard.build_totals import BuildTotals
 from aot.dashboard.builds import read_build
@@ -45,6 +46,22 @@ def test_a_span_sums_only_the_ended_builds_that_started_in_it(tmp_path):
     sums = [totals.sums(span.starts(time.time())[0], 2**36) for span in WINDOWS.values()]
     assert [one.cached for one in sums] == [1001, 1011, 1111, 1111]
     assert [(one.saved_seconds, one.unmeasured) for one in sums[:2]] == [(2, 1), (4, 1)]
+
+
+@pytest.mark.parametrize(
+    ("before", "error", "after"),
+    [
+        ("a b/k.py:3: raise ValueError(text)\n", "ValueError: odd", "\ncompiler output:\nerror: x"),
+        ("k.py:3: except KeyError:\nk.py:9: raise Odd\n", "Odd: 3", ""),
+        ("k.py:3: raise_if(OSError)\n", "the compile crashed with SIGSEGV.", ""),
+        ("", "SyntaxError: in k.py:3: no colon", "\nmore"),
+        ("ValueError: k.cu(1): warning: unused\n", "k.cu(2): error: y is undefined", "\n1 error"),
+    ],
+)
+def test_a_failures_headline_is_its_error(tmp_path, before, error, after):
+    failed = VariantCompile("k", "host", {}, [], 1, before + error + after, None)
+    plant(store := open_store(tmp_path), "b", "failed", compiles=[failed])
+    assert read_build(store, "builds/b.json").cause == error
 
 
 def test_a_rates_line_breaks_where_nothing_was_asked_and_its_axis_fits_it():

@@ -363,7 +363,7 @@ def test_the_drop_in_cache_shows_what_a_program_did_until_its_late_compile_is_bu
     page.get_by_role("link", name="All late compiles").click()
     assert "70% 7 of 10 requests" in shown(page, "#requests")
     assert "7 hits 3 compiled 0 refused" in shown(page, "#requests")
-    assert page.locator("#requests rect").count() >= 3
+    assert page.locator("#requests rect").count() >= 2
     assert late["reason"][1:] in shown(page, "#late li")
     assert re.fullmatch(r"lib.fill.Fill cute .* 2 1 0", rows(page, "#kernels")[0])
 

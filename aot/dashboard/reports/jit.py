@@ -19,7 +19,7 @@ def jit(view: View, query: Query) -> dict[str, Any]:
     buckets = view.metrics(lambda reader: reader.series(seconds))
     costs = view.metrics(lambda reader: reader.recent_costs(seconds))
     missed = view.metrics(lambda reader: reader.compiles("missed", seconds))
-    late = view.late_compiles(query.window)
+    late = view.late_compiles(seconds)
     if buckets is None or costs is None or missed is None or late is None:
         return dict.fromkeys(("starts", "late", "late_compiles", "missed", "kernels", "unlisted"))
     kernels = [

@@ -57,7 +57,7 @@ def overview(view: View, query: Query) -> dict[str, Any]:
     steps = view.metrics(lambda reader: reader.series(query.span.seconds))
     serving = _serving(steps) if steps else dict.fromkeys(("disk_cache", "dispatch", "fetches"))
     ranking, fleet = view.ranking(query.span.seconds), view.fleet()
-    late, deployed = view.late_compiles(query.window), running(view)
+    late, deployed = view.late_compiles(query.span.seconds), running(view)
     building = dict.fromkeys(("builds", "build_cache", "saved", "latest_builds", "damaged_builds"))
     if view.totals:
         building = _building(view.totals, view.now, query)
