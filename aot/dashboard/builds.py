@@ -24,7 +24,7 @@ BUILD_ID = re.compile(r"[A-Za-z0-9_-]{1,64}")
 
 _FRAME = re.compile(r"(?!\w+Error: ).*(\.py|>):\d+:( |$)")
 # A compiler's own diagnostic says more than the exception that carries it.
-_ERRORS = re.compile(r"\b(error|fatal)\s*:"), re.compile(r"(Error|Exception)\b")
+_ERRORS = re.compile(r"\b(error(\[\w+])?|fatal)\s*:"), re.compile(r"(Error|Exception)\b")
 _SILENCE_SECONDS = 4 * HEARTBEAT_SECONDS
 # Version 0.1.0 wrote a record only at a build's start and end.
 _OLD_SILENCE_SECONDS = 6 * 3600

@@ -55,6 +55,7 @@ def test_a_span_sums_only_the_ended_builds_that_started_in_it(tmp_path):
         ("k.py:3: except KeyError:\nk.py:9: raise Odd\n", "Odd: 3", ""),
         ("k.py:3: raise_if(OSError)\n", "the compile crashed with SIGSEGV.", ""),
         ("", "SyntaxError: in k.py:3: no colon", "\nmore"),
+        ("", "DSLRuntimeError: error[TYPE]: x is no tensor", "\n  error: more"),
         ("ValueError: k.cu(1): warning: unused\n", "k.cu(2): error: y is undefined", "\n1 error"),
     ],
 )
