@@ -85,8 +85,9 @@ class Places:
         return bool(_LIBRARY.search(f"{path}/")) or is_inside(path, ["/usr", *self.own])
 
 
-# A compile asks this of a thousand headers, several times.
-real_path = functools.cache(os.path.realpath)
+@functools.cache  # A compile asks this of a thousand headers, several times.
+def real_path(path: str) -> str:
+    return os.path.realpath(path)
 
 
 def is_inside(path: str, folders: Iterable[str]) -> bool:
