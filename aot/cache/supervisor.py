@@ -62,6 +62,7 @@ def supervise(
         except OSError as error:
             raise UsageError(f"cannot run {command[0]!r}: {error.strerror}.") from None
         watch, pause = _Watch(child.pid, watched), _WATCH_SECONDS if watched else 86400
+        watch.look()  # The first look reads every process, so its cost must not set the pause.
         while (status := _reap(child)) is None:
             if (received := signal.sigtimedwait(_SIGNALS, pause)) is None:
                 started = time.process_time()
