@@ -48,10 +48,15 @@ def install(folder, *requirement):
 
 
 def loaded_at_start(scripts):
-    """The modules of this package that a new Python has, without and with AOT_JIT=1."""
+    """The modules of this package that a new Python has, without and with AOT_JIT=1.
+
+    The first process with that variable also wraps nvcc for all the others, so its child is asked.
+    """
     code = "import sys; print(*sorted(m for m in sys.modules if m.split('.')[0] == 'aot'))"
-    command = (scripts / "python", "-I", "-c", code)
-    return tuple(succeed(*command, AOT_JIT=value).strip() for value in ("", "1"))
+    command = [str(scripts / "python"), "-I", "-c"]
+    parent = f"import subprocess; subprocess.run({[*command, code]})"
+    without, cached = succeed(*command, code, AOT_JIT=""), succeed(*command, parent, AOT_JIT="1")
+    return without.strip(), cached.strip()
 
 
 @pytest.fixture(scope="module")

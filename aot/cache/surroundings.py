@@ -30,6 +30,14 @@ _CACHE_FOLDERS = (
 RECORDING_VARIABLES = *OTHER_CACHES_OFF, *_CACHE_FOLDERS, "FLASHINFER_CUBIN_DIR"
 
 
+def _wrap_in(program: Any, home: str | None) -> dict[str, str]:
+    """A container may have no folder for caches, or a read-only one."""
+    with suppress(OSError):
+        if home:
+            return dict(program.wrap(os.path.join(home, "toolkits")))
+    return dict(program.wrap(tempfile.mkdtemp(prefix="aot-toolkits-")))
+
+
 def _wrap(settings: Settings) -> dict[str, str]:
     # A launcher may have copied the environment from a host whose wrappers are not here.
     changed = json.loads(os.environ.get(WRAPPED_VARIABLE, "").partition(" ")[2] or "{}")
@@ -40,7 +48,7 @@ def _wrap(settings: Settings) -> dict[str, str]:
     for name in (one for one in settings.compilers if not COMPILERS[one][0]):
         program: Any = compiler_named(name)
         try:
-            found |= program.wrap(os.path.join(home or tempfile.mkdtemp(), "toolkits"))
+            found |= _wrap_in(program, home)
         except OSError as error:
             message = f"cannot wrap {name}: {error}. Set AOT_CACHE_DIR, or use --compilers."
             if settings.record or settings.on_miss == "error":

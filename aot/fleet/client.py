@@ -136,11 +136,11 @@ def _poll(broker: Broker, read: Callable[[], T], deadline: float) -> T:
         time.sleep(0.2)
 
 
-def describe_toolchains(workers: Sequence[Worker]) -> list[str]:
+def describe_toolchains(workers: Sequence[Worker], compiler: str | None = None) -> list[str]:
     """A line for each toolchain, with the names of the workers that have it."""
     names: dict[str, list[str]] = {}
     for worker in sorted(workers, key=lambda worker: worker.name):
-        for toolchain in worker.toolchains:
+        for toolchain in (one for one in worker.toolchains if compiler in (None, one.compiler)):
             names.setdefault(f"{toolchain.digest[:12]} ({toolchain})", []).append(worker.name)
     return [
         f"{label} on {', '.join(group[:5])}{f' and {len(group) - 5} more' * (len(group) > 5)}"
@@ -157,5 +157,5 @@ def _choose_toolchain(workers: Sequence[Worker], wanted: str) -> Toolchain:
         return matching[0]
     several = "the fleet has several toolchains" + (wanted and f" that match {wanted}")
     problem = several if matching else f"no worker has toolchain {wanted}"
-    choices = "".join(f"\n  {line}" for line in describe_toolchains(workers))
+    choices = "".join(f"\n  {line}" for line in describe_toolchains(workers, "cute"))
     raise UsageError(f"{problem}. Choose one with --toolchain:{choices}")

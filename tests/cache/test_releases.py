@@ -159,11 +159,11 @@ def test_a_changed_global_is_refused_with_its_name_even_if_the_cache_has_the_cod
 
 
 def test_a_compile_that_no_release_can_hold_is_listed_and_refused(built, store, tmp_path):
-    program = "from lib.fill import Fill\nlaunch(Fill(1), options='--keep-sass')"
+    program = "from lib.fill import Fill\nlaunch(Fill(1), options='--remark-filter none')"
     options = *STRICT, "--record", tmp_path / "a"
     assert "cannot be cached" in built.run(program, options=options, succeeds=False).errors
     built.run(program, options=options[4:])
-    lacking = [Note("lib.fill.Fill", "the option KeepSASS needs the compiler to run")]
+    lacking = [Note("lib.fill.Fill", "the option RemarkFilter needs the compiler to run")]
     assert record_files.read(tmp_path / "a").skipped == lacking
     with pytest.raises(BuildError, match="the record is incomplete"):
         aot.build.build([built.record, tmp_path / "a"], store=store, tag="lacking")

@@ -51,7 +51,7 @@ def test_a_full_disk_and_a_read_only_one(project):
     (disk := project.root / "disk").mkdir()
     python = [sys.executable, "-c", textwrap.dedent(code), project.store, project.folder]
     done = run(["unshare", "--map-root-user", "--mount", *python, disk, project.releases[0]])
-    assert done.stdout == f"prod -> {project.releases[2]}\n", done.stderr
+    assert done.stdout == f"prod -> {project.releases[2]}  not signed\n", done.stderr
     causes = ["No space left on device"] * 5 + ["Read-only file system"] * 5
     for line, cause in zip(done.stderr.splitlines(), causes, strict=True):
         assert line.startswith("error: ") and cause in line

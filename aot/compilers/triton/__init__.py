@@ -78,4 +78,4 @@ def preload() -> None:
 def build(unit: Files) -> Files:
     from aot.compilers.triton import lowering
 
-    return lowering.build(unit)
+    return lowering.build(unit, PTXAS_VARIABLES)

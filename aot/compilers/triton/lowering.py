@@ -18,7 +18,6 @@ from triton.backends.nvidia.compiler import get_ptxas
 from triton.compiler.compiler import make_backend
 
 from aot.base.digests import canonical
-from aot.compilers.triton import PTXAS_VARIABLES
 from aot.formats.artifact import Files
 from aot.inputs.fingerprint import file_digest
 from aot.inputs.packages import search_path
@@ -62,13 +61,14 @@ def run_stages(text: bytes, backend: Any, options: Any, language: Any, env: Any)
     return files | {"json": canonical(json.loads(json.dumps(metadata, default=vars)))}
 
 
-def build(unit: Files) -> Files:
+def build(unit: Files, ptxas_variables: tuple[str, ...]) -> Files:
     given = json.loads(unit["compile.json"])
     env = {name: value for name, value in given["environment"].items() if is_setting(name)}
     os.environ.update(env)
     if get_cache_invalidating_env_vars() != given["environment"]:
         raise ValueError("it was recorded with settings that this Triton does not have")
-    os.environ.update(dict.fromkeys(PTXAS_VARIABLES, _find_ptxas(given["ptxas"])))
+    ptxas = _find_ptxas(given["ptxas"], ptxas_variables)
+    os.environ.update(dict.fromkeys(ptxas_variables, ptxas))
     libraries = {}
     for place, (name, own) in enumerate(given["libraries"]):
         path = FOLDER / "backends/nvidia/lib" / Path(own).name
@@ -88,9 +88,9 @@ def _frozen(value: Any) -> Any:
 
 
 @functools.cache
-def _find_ptxas(wanted: str) -> str:
+def _find_ptxas(wanted: str, variables: tuple[str, ...]) -> str:
     """Return the ptxas that has this digest. Inductor uses torch's own, where it has one."""
-    named = [Path(os.environ[name]) for name in PTXAS_VARIABLES if name in os.environ]
+    named = [Path(os.environ[name]) for name in variables if name in os.environ]
     bundled = FOLDER.glob("backends/nvidia/bin/ptxas*")
     for path in (*named, *bundled, *(Path(entry, "torch/bin/ptxas") for entry in search_path())):
         if path.is_file() and file_digest(str(path)) == wanted:
