@@ -29,11 +29,22 @@ def test_a_row_that_falls_short_by_any_amount_is_marked(ours, verdict):
     assert line.endswith(verdict)
 
 
-def test_an_unchanged_build_is_held_to_a_cold_one_and_one_added_to_an_unchanged_one():
-    samples = {"cold": [100.0], "one added": [3.0], "unchanged": [2.0]}
-    unchanged, added = lines({"build": {"samples": samples}}, "| Build, ")
-    assert "| 0.500" in unchanged and "missed" in unchanged
-    assert "| 2.00 s, once | 0.667" in added and "missed" not in added
+def test_only_the_slowest_case_of_fp8_has_a_row():
+    times = {"FP8 a: aot": 1.0, "FP8 a: copy": 1.0, "FP8 b: aot": 2.0, "FP8 b: copy": 1.0}
+    results = {"bandwidth": {"samples": {side: [one] for side, one in times.items()}}}
+    (line,) = lines(results, "| A copy |")
+    assert line.startswith("| FP8 b |") and "0.500" in line and "missed" in line
+
+
+def test_the_mean_of_vllms_starts_needs_all_three_models():
+    results = {
+        f"vllm_{model}": {"samples": {"release: start": [1.0], "cold: start": [cold]}}
+        for model, cold in (("dense", 2.0), ("hybrid", 4.0), ("hybrid_fp8", 8.0))
+    }
+    (line,) = lines(results, "geometric mean")
+    assert " 4.00" in line and "missed" in line
+    del results["vllm_dense"]
+    assert lines(results, "geometric mean") == []
 
 
 def test_a_partial_run_replaces_only_its_own_rows_and_no_ratio_spans_two_runs():

@@ -14,7 +14,8 @@ from projects import ROOT, python, run
 from aot.cli.main import COMMANDS
 from aot.manifest import load
 
-PAGES = [ROOT / "README.md", ROOT / "ARCHITECTURE.md", *sorted((ROOT / "docs").rglob("*.md"))]
+PAGES = [ROOT / f"{name}.md" for name in ("README", "ARCHITECTURE", "CHANGELOG")]
+PAGES += sorted((ROOT / "docs").rglob("*.md"))
 FIRST_PAGE = ROOT / "docs/getting-started.md"
 # A block runs as a test if its fence says so, as in "```sh test".
 TESTED = re.compile(r"^```(\w+) test\n(.*?)^```", re.M | re.S)

@@ -2,12 +2,13 @@
 
 from collections import defaultdict
 from collections.abc import Mapping
-from statistics import median, quantiles
+from statistics import geometric_mean, median, quantiles
 from typing import Any
 
 from benchmarks.peers.rows import Row, rows
 
 BEGIN, END = "<!-- written by make bench -->", "<!-- end -->"
+MEAN_TARGET = 8
 
 
 def times(ratio: float) -> str:
@@ -55,7 +56,18 @@ def markdown(results: Mapping[str, Any]) -> str:
     for machine, listed in by_machine.items():
         lines += [f"{machine}:", "", "| Measure | Beside | Ours | Theirs | Ratio | Target |"]
         lines += ["|---" * 6 + "|", *(_line(row, results) for row in listed), ""]
-    return "\n".join(lines)
+    return "\n".join([*lines, *_mean_of_vllm(results)])
+
+
+def _mean_of_vllm(results: Mapping[str, Any]) -> list[str]:
+    sides = "release: start", "cold: start"
+    ratios = [row.ratio(results) or 0 for row in rows(results) if (row.ours, row.peer) == sides]
+    if not all(ratios):
+        return []
+    mean = geometric_mean(ratios)
+    verdict = "" if mean >= MEAN_TARGET else ", **missed**"
+    text = "The geometric mean of vLLM's starts from a release, against cold ones, is"
+    return [f"{text} {times(mean)}. Its target is {MEAN_TARGET}{verdict}.", ""]
 
 
 def page_with(page: str, results: Mapping[str, Any]) -> str:

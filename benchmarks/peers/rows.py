@@ -137,8 +137,8 @@ def rows(results: Mapping[str, Any]) -> Iterator[Row]:
         ("torch.add", "`torch.add(out=)`", 1),
         ("Triton", "Triton", 2.5),
     ):
-        for count in VARIANT_COUNTS:
-            yield Row("launch", f"Launch, 1 of {count:,}", f"aot, {count}", peer, beside, target)
+        count = max(VARIANT_COUNTS)
+        yield Row("launch", f"Launch, 1 of {count:,}", f"aot, {count}", peer, beside, target)
     for name, way, target in (("operator", "writing", 2), ("functional", "allocating", None)):
         ours = f"aot.torch.{name}"
         yield Row("launch", f"`{ours}`", ours, f"custom_op, {way}", "`custom_op`", target)
@@ -148,8 +148,15 @@ def rows(results: Mapping[str, Any]) -> Iterator[Row]:
     yield Row("scaling", "Cold build, 16 cores", "16 cores", "one core", "One core", None)
     yield Row("build", "Build, unchanged", "unchanged", "cold", "A cold build", None)
     yield Row("build", "Build, one added", "one added", "cold", "A cold build", None)
+    yield from _bandwidth_rows(results)
+
+
+def _bandwidth_rows(results: Mapping[str, Any]) -> Iterator[Row]:
+    """FP8's many cases run at one speed, so only the worst beside each peer has a row."""
     sides = results.get("bandwidth", {}).get("samples", {"Pointwise and quantise: ": []})
-    for case in dict.fromkeys(side.partition(": ")[0] for side in sides):
-        ours = f"{case}: aot"
-        yield Row("bandwidth", case, ours, f"{case}: copy", "A copy of as many bytes", 0.92)
-        yield Row("bandwidth", case, ours, f"{case}: torch.compile", "`torch.compile`", 1)
+    cases = list(dict.fromkeys(side.partition(": ")[0] for side in sides))
+    for peer, beside, target in (("copy", "A copy", 0.92), ("torch.compile", "`torch.compile`", 1)):
+        every = [Row("bandwidth", c, f"{c}: aot", f"{c}: {peer}", beside, target) for c in cases]
+        fp8 = [row for row in every if row.measure.startswith("FP8")]
+        yield from (row for row in every if row not in fp8)
+        yield from sorted(fp8, key=lambda row: row.ratio(results) or 0)[:1]
