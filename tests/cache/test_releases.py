@@ -159,7 +159,11 @@ def test_a_changed_global_is_refused_with_its_name_even_if_the_cache_has_the_cod
 
 
 def test_a_compile_that_no_release_can_hold_is_listed_and_refused(built, store, tmp_path):
-    program = "from lib.fill import Fill\nlaunch(Fill(1), options='--remark-filter none')"
+    program = """
+        from cutlass.base_dsl.compiler import RemarkFilter
+        from lib.fill import Fill
+        cute.compile[RemarkFilter("none")](Fill(1), from_dlpack(np.zeros(4, np.float32)))
+    """
     options = *STRICT, "--record", tmp_path / "a"
     assert "cannot be cached" in built.run(program, options=options, succeeds=False).errors
     built.run(program, options=options[4:])
