@@ -14,6 +14,7 @@ import re
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -108,7 +109,14 @@ def _pin() -> dict[str, str]:
 def _packages() -> dict[str, str]:
     """Digest each installed distribution, by its installer's list of its files' digests."""
     found: dict[str, str] = {}
-    for info in (one for entry in sys.path for one in sorted(Path(entry).glob("*.dist-info"))):
+    folders = {Path(entry): sorted(Path(entry).glob("*.dist-info")) for entry in sys.path}
+    # Setuptools and Ray put their own copies of others on the path, in only some processes.
+    installed = (
+        infos
+        for folder, infos in folders.items()
+        if not ((folder.parent / "__init__.py").exists() and folders.get(folder.parent.parent))
+    )
+    for info in chain.from_iterable(installed):
         name, listed = info.name.partition("-")[0].lower(), b""
         with suppress(OSError):
             listed = (info / "RECORD").read_bytes()

@@ -34,9 +34,9 @@ class Outcome(NamedTuple):
 
 def _find(source: ServedRelease | Entries, pending: Pending) -> Artifact | Miss:
     found = source.find(pending)
-    # An adapter may also know the key that an earlier version stored this compile under.
-    if isinstance(found, Miss) and (earlier := getattr(pending, "earlier", None)):
-        return older if isinstance(older := source.find(earlier), Artifact) else found
+    # An adapter may know a second key under which the same compile could have been stored.
+    if isinstance(found, Miss) and (alias := getattr(pending, "alias", None)):
+        return other if isinstance(other := source.find(alias), Artifact) else found
     return found
 
 

@@ -10,6 +10,9 @@ from projects import run
 pytestmark = pytest.mark.full
 
 PROGRAM = """\
+import os
+if "VENDORED" in os.environ:
+    import setuptools  # It adds a folder of other distributions to the path.
 import torch
 from torch._dynamo.utils import counters
 result = torch.compile(lambda x: (x.sin() + 1).sum())(torch.zeros(8))
@@ -33,6 +36,7 @@ def test_a_release_puts_the_graphs_back_only_under_the_same_pin(tmp_path):
     assert built.returncode == 0, built.stderr
     served = "--store", "store", "--release", "latest", "--on-miss", "error"
     assert start("second", *served) == ("8.0 1", [])
+    assert start("spawned", *served, VENDORED=1) == ("8.0 1", [])
 
     (own := next((tmp_path / "second").glob("*/*.py"))).write_text(text := own.read_text() + "#")
     next((tmp_path / "second").glob(".aot-*")).unlink()

@@ -211,3 +211,30 @@ def test_what_needs_the_compiler_is_counted_and_other_compilers_can_be_left_out(
     assert done.reasons("bypassed") == ["the setting always_compile needs the compiler to run"]
     done = site.run(program, options=("--compilers", "cute", "--on-miss", "error"))
     assert (done.counts, done.errors) == ((0, 0), "")
+
+
+def test_a_release_serves_whether_or_not_inductor_has_chosen_torchs_ptxas(site):
+    program = """
+        import torch
+        from lib.kernels import squash
+        squash[(1,)](X, 1024, 128)
+        print(launched)
+    """
+    site.install("kernels", KERNELS)
+    own = (triton_folder() / "triton/backends/nvidia/bin/ptxas").read_bytes()
+    torchs, users = site.root / "torch/bin/ptxas", site.root / "ptxas"
+    torchs.parent.mkdir(parents=True)
+    (site.root / "torch/__init__.py").write_text("class Tensor: pass")
+    for path in (torchs, users):
+        path.write_bytes(own + bytes(path))
+        path.chmod(0o755)
+    record, inductor = site.root / "a.record", {"TRITON_PTXAS_PATH": torchs}
+    first = site.run(program, options=("--record", record), store=site.root / "cache", **inductor)
+    build = sys.executable, "-m", "aot", "build", record, "--store", site.store, "--tag", "prod"
+    done = run(build, site.root, PYTHONPATH=triton_folder(), **inductor)
+    assert done.returncode == 0, done.stderr
+
+    for env in ({}, inductor):
+        assert site.run(program, options=STRICT, **env).printed == first.printed
+    refused = site.run(program, options=STRICT, succeeds=False, TRITON_PTXAS_PATH=users)
+    assert "the ptxas differs" in refused.errors

@@ -63,8 +63,8 @@ class PendingModule:
             **{f"linked.{n}": f"#{digest(one)}" for n, one in enumerate(self._linked.values(), 1)},
         }
         if self._ir != text:  # Version 0.4 keyed line information with its paths.
-            self.earlier = copy.copy(self)
-            self.earlier.fields = {**self.fields, "ir": f"#{digest(call.key_text(text))}"}
+            self.alias = copy.copy(self)
+            self.alias.fields = {**self.fields, "ir": f"#{digest(call.key_text(text))}"}
 
     def _ffi_signature(self) -> tuple[Any, ...] | None:
         # This hook adds the TVM-FFI entry, with its checks, after the passes.

@@ -1,5 +1,6 @@
 """One kernel's compile, from the end of Triton's front end."""
 
+import copy
 import json
 from collections.abc import Mapping
 from pathlib import Path
@@ -51,7 +52,7 @@ class PendingKernel:
         self._source, self._backend, self._options, self._env = source, backend, options, env
         self.kernel, target = kernel_name(source.fn), backend.target
         self.arch = f"sm_{target.arch}{'a' * (target.arch >= 90)}"
-        self.is_hit = True
+        self.is_hit, self._may_be_alias = True, False
         # Computing its own key is how Triton learns which globals to watch for changes.
         _ = source.fn.cache_key
         functions, modules = backend.get_codegen_implementation(options), backend.get_module_map()
@@ -80,6 +81,19 @@ class PendingKernel:
             "options": f"#{digest(canonical([self._given | {'ptxas': ''}, switches]))}",
             **{f"linked.{name}": f"#{file_digest(path)}" for name, path in self._libraries.items()},
         }
+
+    @property
+    def alias(self) -> "PendingKernel | None":
+        """This compile with the other of the two default assemblers.
+
+        Inductor moves a process from Triton's ptxas to torch's at its first compile. So which of
+        them a later kernel gets depends only on whether a graph came from a cache.
+        """
+        if not (other := lowering.other_default_ptxas(self._backend.target.arch)):
+            return None
+        alias, self._may_be_alias = copy.copy(self), True
+        alias.fields = {**self.fields, "ptxas": f"#{file_digest(other)}"}
+        return alias
 
     def describe(self) -> Mapping[str, str]:
         source, found = self._source, Explanation(self._source.fn)
@@ -112,7 +126,8 @@ class PendingKernel:
         self._files = files
 
     def contradicts(self, stored: Files, fresh: Files) -> bool:
-        return any(stored[name] != fresh[name] for name in ("cubin", "json"))
+        differs = any(stored[name] != fresh[name] for name in ("cubin", "json"))
+        return differs and not self._may_be_alias
 
     def finish(self) -> Any:
         """Put the files in Triton's own folder, where Inductor looks, and return the kernel."""

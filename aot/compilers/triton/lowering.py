@@ -7,6 +7,7 @@ import functools
 import json
 import os
 import re
+import sys
 import tempfile
 from pathlib import Path
 from typing import Any
@@ -40,6 +41,15 @@ def new_context(backend: Any) -> Any:
 
 def ptxas_path(arch: int) -> str:
     return str(get_ptxas(arch).path)
+
+
+def other_default_ptxas(arch: int) -> str | None:
+    """Return torch's ptxas if Triton's is in use, and Triton's if torch's is."""
+    if not (torch := getattr(sys.modules.get("torch"), "__file__", None)):
+        return None
+    defaults = {FOLDER / "backends/nvidia/bin/ptxas", Path(torch).parent / "bin/ptxas"}
+    others = {os.path.realpath(one) for one in defaults} - {os.path.realpath(ptxas_path(arch))}
+    return others.pop() if len(others) == 1 and os.path.isfile(*others) else None
 
 
 def run_stages(text: bytes, backend: Any, options: Any, language: Any, env: Any) -> Files:
