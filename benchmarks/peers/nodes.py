@@ -85,7 +85,11 @@ def _starts(machine: Machine, package: str, program: str, name: str) -> Samples:
         side_by_side({"cold": start("cold", top / "plain"), "filling": filling})
         first.write_text(json.dumps(runs))
     runs = json.loads(first.read_text())
-    machine.run(*aot, "build", record, *releases, "--tag", name, "--drop")
+    with ThreadPoolExecutor() as pool:
+        # A first restart can still compile, because a cached graph leaves Triton another ptxas.
+        warming = pool.submit(start("first restart", top / "plain"))
+        machine.run(*aot, "build", record, *releases, "--tag", name, "--drop")
+        warming.result()
     for _ in range(machine.start_rounds):
         side_by_side(
             {

@@ -22,11 +22,12 @@ def random(*shape: int) -> torch.Tensor:
 
 
 def linear_attention() -> Workload:
-    from fla.ops.gla import chunk_gla
+    from fla.ops.delta_rule import chunk_delta_rule
 
-    q, k, v, gate = (random(2, 2048, 8, 128) for _ in range(4))
-    inputs = [one.requires_grad_() for one in (q, k, v, functional.logsigmoid(gate))]
-    return lambda: chunk_gla(*inputs)[0], inputs
+    q, k, v = (random(2, 2048, 8, 128) for _ in range(3))
+    k, beta = functional.normalize(k, dim=-1), random(2, 2048, 8).sigmoid()
+    inputs = [one.requires_grad_() for one in (q, k, v, beta)]
+    return lambda: chunk_delta_rule(*inputs)[0], inputs
 
 
 def torch_compile() -> Workload:
