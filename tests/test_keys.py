@@ -94,7 +94,8 @@ def test_real_keys_are_those_of_version_0_4(tmp_path):
     from aot.store import record_files
 
     site, record = Site(tmp_path), tmp_path / "a.record"
-    site.run(DROP_IN, options=("--record", record), python=newest_python())
+    newest = {"python": newest_python(), "PYTHONPATH": site.packages}
+    site.run(DROP_IN, options=("--record", record), **newest)
     assert [one.key[:16] for one in record_files.read(record).compiles] == PINNED
 
 

@@ -17,7 +17,7 @@ from aot.cache import RUN_VARIABLE, clusters, report
 from aot.compilers import COMPILERS
 from aot.errors import UsageError
 
-_PR_SET_PDEATHSIG = 1
+_PR_SET_PDEATHSIG, _PF_FORKNOEXEC = 1, 0x40
 # Those that stop a job are left alone, so that this process stops with the command.
 _SIGNALS = signal.valid_signals() - {signal.SIGTSTP, signal.SIGTTIN, signal.SIGTTOU}
 # A compiler's import alone takes longer than this.
@@ -96,6 +96,11 @@ def _reap(child: "subprocess.Popen[bytes]") -> int | None:
     return child.poll()
 
 
+def _stat(process: int | str) -> list[str]:
+    """The fields of a process's status that follow its name."""
+    return Path(f"/proc/{process}/stat").read_bytes().rpartition(b")")[2].decode().split()
+
+
 class _Watch:
     """Looks for a process under `root` that has loaded a compiler and lacks the cache."""
 
@@ -107,13 +112,13 @@ class _Watch:
 
     def look(self) -> None:
         for process in self._descendants() if self._libraries else ():
-            with suppress(OSError):  # It has ended, or is another user's.
+            with suppress(OSError, IndexError):  # It has ended, or is another user's.
                 folder = Path("/proc", str(process))
                 words = (folder / "cmdline").read_bytes()
                 if (process, words) in self._settled:
                     continue
                 if self._is_uncovered(folder):
-                    # So it looks for a moment, between a fork and its `exec` or while it exits.
+                    # It can look so for a moment, during an `exec` or while it exits.
                     time.sleep(_WATCH_SECONDS / 2)
                     if self._is_uncovered(folder):
                         # Only the program is named, as its arguments may hold secrets.
@@ -129,7 +134,11 @@ class _Watch:
 
     def _has_cache(self, folder: Path) -> bool:
         mark = "aot/cache/__init__.py"  # which `check_in` keeps open
-        return any(os.path.realpath(link).endswith(mark) for link in (folder / "fd").iterdir())
+        if any(os.path.realpath(link).endswith(mark) for link in (folder / "fd").iterdir()):
+            return True
+        # A fork has its parent's cache, even if it has closed its files.
+        fields = _stat(folder.name)
+        return bool(int(fields[6]) & _PF_FORKNOEXEC) and self._has_cache(Path("/proc", fields[1]))
 
     def _descendants(self) -> Iterator[int]:
         running = {int(name) for name in os.listdir("/proc") if name.isdigit()}
@@ -139,8 +148,7 @@ class _Watch:
             if process not in known:
                 known[process] = False
                 with suppress(OSError, IndexError):
-                    fields = Path(f"/proc/{process}/stat").read_bytes().rpartition(b")")[2].split()
-                    known[process] = is_ours(int(fields[1]))
+                    known[process] = is_ours(int(_stat(process)[1]))
             return known[process]
 
         return filter(is_ours, running)

@@ -53,7 +53,7 @@ def warm(tmp_path_factory, s3_server):
 @pytest.fixture
 def site(warm, tmp_path):
     """A copy, with those entries in its store."""
-    site = ToySite(shutil.copytree(warm[0].root, tmp_path / "copy"))
+    site = ToySite(shutil.copytree(warm[0].root, tmp_path / "copy", symlinks=True))
     for key, data in warm[1].items():
         open_store(site.store, create=True).put(key, data)
     return site

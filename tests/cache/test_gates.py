@@ -70,7 +70,8 @@ def test_a_program_with_children_and_no_miss_passes(site):
         for _ in range(20):
             subprocess.run(["true"])
         if not os.fork():
-            time.sleep(0.5)
+            os.closerange(3, 1000)  # as a child does on its way to an exec
+            time.sleep(1)
             os._exit(0)
         os.wait()
     """

@@ -31,7 +31,7 @@ def warm(tmp_path_factory):
 @pytest.fixture
 def site(warm, tmp_path):
     """A site whose store, and whose disk named `warm`, hold Fill(2)."""
-    return ToySite(shutil.copytree(warm.root, tmp_path / "copy"))
+    return ToySite(shutil.copytree(warm.root, tmp_path / "copy", symlinks=True))
 
 
 def test_a_local_hit_fills_a_store_that_lacks_it_and_s3_then_serves_others(site, s3):

@@ -52,7 +52,8 @@ def runs(tmp_path_factory):
     found = {"first": site.run(PROGRAM, *CASES, V=1, disk="same")}
     found["changed"] = site.run(PROGRAM, *CASES, V=2, disk="same")
     found["plain"] = site.run(PROGRAM, *CASES, V=2, cached=False)
-    moved = TritonSite(shutil.copytree(site.root, tmp_path_factory.mktemp("other") / "place"))
+    place = tmp_path_factory.mktemp("other") / "place"
+    moved = TritonSite(shutil.copytree(site.root, place, symlinks=True))
     found["moved"] = moved.run(PROGRAM, *CASES, V=2, AOT_JIT_ON_MISS="error", AOT_JIT_VERIFY=1)
     return found
 
