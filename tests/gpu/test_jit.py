@@ -94,7 +94,7 @@ def test_every_way_to_call_and_export_a_hit(tmp_path):
 )
 def test_each_kernel_is_compiled_once(tmp_path, program, kernels):
     first, second = compare(tmp_path, PROGRAMS, program, TORCHINDUCTOR_COMPILE_THREADS=1)
-    assert first["compiles"] == kernels <= second["hits"]
+    assert first["by_compiler"]["cute"]["compiles"] == kernels <= second["hits"]
 
 
 @needs("quack")
