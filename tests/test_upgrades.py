@@ -172,7 +172,13 @@ def test_a_drop_in_cache_a_record_and_its_release_serve_with_no_compile(tmp_path
         assert done.returncode == 0, done.stderr
     assert record.read_bytes().startswith(b'{"aot-record":1')
 
+    def today(*words):
+        """Today's code runs with the old one's DSL, which is in every key."""
+        done = run([matrix.newest_python(), "-m", "aot", *words], tmp_path, PYTHONPATH=ROOT)
+        assert done.returncode == 0, done.stderr
+
     def serves(*options, **machine):
+        machine |= {"python": matrix.newest_python(), "PYTHONPATH": site.packages}
         served = site.run(DROP_IN, options=("--on-miss", "error", *options), **machine)
         return (served.printed, served.counts) == ("1.0 2.0 5.0", (4, 0))
 
@@ -181,7 +187,7 @@ def test_a_drop_in_cache_a_record_and_its_release_serve_with_no_compile(tmp_path
     assert serves()
     shutil.rmtree(site.store / "cache")
     assert serves("--release", "old")
-    aot.build.build(record, store=tmp_path / "rebuilt")
+    today("build", record, "--store", tmp_path / "rebuilt")
     shutil.rmtree(tmp_path / "rebuilt" / "cache")
     assert serves("--release", "latest", store=tmp_path / "rebuilt")
-    assert main(["audit", "old", "--rebuild", "--store", str(site.store)]) == 0
+    today("audit", "old", "--rebuild", "--store", site.store)

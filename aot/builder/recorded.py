@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from aot.base.codec import decoding
 from aot.base.digests import digest
 from aot.builder.executor import BuildExecutor
 from aot.builder.result import BuildResult, VariantCompile
@@ -54,15 +55,18 @@ def compile_recorded(
     """Return the code of the compiles by their keys. What is not there has failed, or was lost."""
     compiles = to_compile(record)
     owners = [executor_for(one, executors) for one in compiles]
-    found = {
-        one.key: checksummed.Entry({"seconds": 0}, artifact.join(result_of(unpack_unit(one.unit))))
-        for one in record.compiles
-        if is_result(one.unit)
-    }
+    found = {one.key: _result(one) for one in record.compiles if is_result(one.unit)}
     for executor in dict.fromkeys(owners):
         own = [one for one, owner in zip(compiles, owners, strict=True) if owner is executor]
         found |= _compile(store, executor, own, result, progress)
     return found
+
+
+def _result(one: RecordedCompile) -> checksummed.Entry:
+    files = result_of(unpack_unit(one.unit))
+    with decoding(f"the recorded result of {one.kernel}"):
+        seconds = float(files.get("seconds", 0))
+    return checksummed.Entry({"seconds": seconds}, artifact.join(files))
 
 
 def _compile(

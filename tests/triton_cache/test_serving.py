@@ -93,6 +93,15 @@ def test_a_second_machine_compiles_and_tunes_nothing_and_needs_no_gcc(built):
         assert done.errors.startswith("aot.jit: triton: hits 3, compiles 0, tuning hits 1, saved")
 
 
+def test_a_release_counts_the_time_that_tuning_took_as_saved(site):
+    site.install("kernels", KERNELS)
+    slow = "\n    import time\n    benchmark = lambda call, **options: time.sleep(1) or [1.0] * 3"
+    site.run(slow + TUNE, options=("--record", site.root / "a.record"), store=site.root / "cache")
+    build = sys.executable, "-m", "aot", "build", "a.record", "--store", site.store, "--tag", "prod"
+    assert run(build, site.root, PYTHONPATH=triton_folder()).returncode == 0
+    assert site.run(TUNE, options=STRICT).report["seconds_saved"] >= 3
+
+
 def test_a_release_names_what_it_lacks(built):
     other = built.run(EVERYTHING, options=STRICT, succeeds=False, BLOCK=256)
     assert other.reasons() == ["argument BLOCK is 256, and was 128"]

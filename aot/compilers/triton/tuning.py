@@ -5,6 +5,7 @@ picks the same winner, and resets the same arguments, as on the machine that mea
 """
 
 import json
+import time
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -15,6 +16,14 @@ from aot.base.digests import digest_json
 from aot.compilers.describe import Explanation
 from aot.compilers.interface import Cache, Kind, Result
 from aot.compilers.triton.kernel import kernel_name
+from aot.formats.artifact import Files
+
+
+def _timed(measure: Callable[[], list[Any]]) -> Files:
+    """No worker tunes again, so a release takes the seconds that a hit saves from these files."""
+    started = time.perf_counter()
+    timings = json.dumps(measure()).encode()
+    return {"timings.json": timings, "seconds": b"%.3f" % (time.perf_counter() - started)}
 
 
 class _Tuning(Result):
@@ -28,7 +37,7 @@ class _Tuning(Result):
         arguments: Sequence[object],
         measure: Callable[[], list[Any]],
     ) -> None:
-        super().__init__(lambda: {"timings.json": json.dumps(measure()).encode()})
+        super().__init__(lambda: _timed(measure))
         self._function, self._arguments = function, arguments
         arch = driver.active.get_current_target().arch
         self.kernel = f"{kernel_name(function)} (tuning)"
