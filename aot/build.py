@@ -197,7 +197,7 @@ def build_manifests(
         variants = len(linking) * sum(len(manifest.points) for manifest in manifests)
         for one in to_compile(record):
             executor_for(one, executors)  # This raises before the build is logged.
-        variants += len(record.compiles)
+        variants += len(to_compile(record))
         digests = ",".join(toolchain.digest for toolchain in toolchains)
         result = BuildResult(name, target.url, options.tag, digests, started, variants)
         result.warnings += advice.manifest_warnings(manifests)

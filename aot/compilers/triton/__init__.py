@@ -72,7 +72,9 @@ def build_variables() -> dict[str, str]:
 
 
 def preload() -> None:
-    importlib.import_module("aot.compilers.triton.lowering")
+    from aot.compilers.triton import lowering
+
+    lowering.ptxas_by_digest(PTXAS_VARIABLES)  # This takes longer than a small compile.
 
 
 def build(unit: Files) -> Files:

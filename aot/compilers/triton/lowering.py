@@ -77,7 +77,10 @@ def build(unit: Files, ptxas_variables: tuple[str, ...]) -> Files:
     os.environ.update(env)
     if get_cache_invalidating_env_vars() != given["environment"]:
         raise ValueError("it was recorded with settings that this Triton does not have")
-    ptxas = _find_ptxas(given["ptxas"], ptxas_variables)
+    if not (ptxas := ptxas_by_digest(ptxas_variables).get(given["ptxas"])):
+        raise ValueError(
+            "it was recorded with a ptxas that is not here. Name that file in TRITON_PTXAS_PATH"
+        )
     os.environ.update(dict.fromkeys(ptxas_variables, ptxas))
     libraries = {}
     for place, (name, own) in enumerate(given["libraries"]):
@@ -98,13 +101,9 @@ def _frozen(value: Any) -> Any:
 
 
 @functools.cache
-def _find_ptxas(wanted: str, variables: tuple[str, ...]) -> str:
-    """Return the ptxas that has this digest. Inductor uses torch's own, where it has one."""
+def ptxas_by_digest(variables: tuple[str, ...]) -> dict[str, str]:
+    """Return each ptxas that is here. Inductor uses torch's own, where it has one."""
     named = [Path(os.environ[name]) for name in variables if name in os.environ]
     bundled = FOLDER.glob("backends/nvidia/bin/ptxas*")
-    for path in (*named, *bundled, *(Path(entry, "torch/bin/ptxas") for entry in search_path())):
-        if path.is_file() and file_digest(str(path)) == wanted:
-            return str(path)
-    raise ValueError(
-        "it was recorded with a ptxas that is not here. Name that file in TRITON_PTXAS_PATH"
-    )
+    paths = *named, *bundled, *(Path(entry, "torch/bin/ptxas") for entry in search_path())
+    return {file_digest(str(path)): str(path) for path in paths if path.is_file()}
