@@ -35,7 +35,7 @@ class _Terminated(KeyboardInterrupt):
     pass
 
 
-def _parser() -> argparse.ArgumentParser:
+def _parser(first_word: str) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="aot",
         description="Cache the compiles of the CuTe DSL, Triton and nvcc, build kernels ahead of "
@@ -44,7 +44,8 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument("--version", action="version", version=f"cute-aot {__version__}")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
     parsers = [parser]
-    for command in COMMANDS:
+    # Making every command's parser would be a tenth of what `aot run` adds to a start.
+    for command in [one for one in COMMANDS if one.run.__name__ == first_word] or COMMANDS:
         name, summary = command.run.__name__, command.run.__doc__
         parsers.append(commands.add_parser(name, help=summary, description=summary))
         parsers[-1].set_defaults(subcommand=command)
@@ -64,7 +65,8 @@ def _terminate(*_: object) -> NoReturn:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    args = _parser().parse_args(argv)
+    words = sys.argv[1:] if argv is None else argv
+    args = _parser(words[0] if words else "").parse_args(words)
     if args.verbose:
         logs.enable("info" if args.verbose == 1 else "debug")
     previous = signal.signal(signal.SIGTERM, _terminate)

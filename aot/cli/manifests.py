@@ -7,7 +7,6 @@ from argparse import Namespace
 from aot.cli.command import PATHS, Report, command, flag, option, plural, warn
 from aot.model.arch import TARGETS
 from aot.model.labels import spell_point
-from aot.scaffold import SCHEMA, write_from_record, write_starter
 
 
 @command(
@@ -21,6 +20,8 @@ from aot.scaffold import SCHEMA, write_from_record, write_starter
 )
 def init(args: Namespace) -> Report:
     """Write a working manifest and kernel to start from."""
+    from aot.scaffold import write_from_record, write_starter
+
     paths, left_out = (
         write_from_record(args.folder, args.record)
         if args.record is not None
@@ -77,6 +78,8 @@ def check(args: Namespace) -> Report:
 @command()
 def schema(args: Namespace) -> Report:
     """Print the JSON Schema of manifests, for editors."""
+    from aot.scaffold import SCHEMA
+
     text = SCHEMA.read_text()
     return Report(json.loads(text), text.rstrip())
 

@@ -6,7 +6,6 @@ messages. A second kind of entry lists those files, so that a hit need not run t
 
 import importlib
 import os
-import platform
 import re
 import subprocess
 from collections.abc import Sequence
@@ -37,7 +36,7 @@ def fingerprint(portable: bool) -> Fields:
             f"CUDA {OLDEST} to {NEWEST}. Upgrade cute-aot, or leave nvcc out with --compilers."
         )
     tools = f"#{digest_files(toolkit.tools(nvcc))}"
-    return {"nvcc": tools, "version": version[1], "platform": platform.machine()}
+    return {"nvcc": tools, "version": version[1], "platform": os.uname().machine}
 
 
 def intercept(cache: Cache) -> None:
