@@ -17,8 +17,6 @@ FORMAT = 5
 # Every tvm-ffi function that a library calls is in this version.
 LEAST_TVM_FFI = "0.1.11"
 
-T = TypeVar("T", "Library", "Kernel", "Platform")
-
 
 class Platform(NamedTuple):
     """The host and CUDA flavour that libraries were built for, and what they need there."""
@@ -38,6 +36,10 @@ class Platform(NamedTuple):
     def serves(self, name: str) -> bool:
         """Return whether what was recorded for the platform `name` belongs to this one."""
         return name in (self.name, self.machine)
+
+
+# A quoted name here would make `typing` start Python's compiler, which costs a loader 1.5 ms.
+T = TypeVar("T", Library, Kernel, Platform)
 
 
 def least_cuda(flavour: int) -> str:
