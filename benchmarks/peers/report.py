@@ -61,7 +61,8 @@ def markdown(results: Mapping[str, Any]) -> str:
 
 def _mean_of_vllm(results: Mapping[str, Any]) -> list[str]:
     sides = "release: start", "cold: start"
-    ratios = [row.ratio(results) or 0 for row in rows(results) if (row.ours, row.peer) == sides]
+    vllm = (row for row in rows(results) if row.section.startswith("vllm_"))
+    ratios = [row.ratio(results) or 0 for row in vllm if (row.ours, row.peer) == sides]
     if not all(ratios):
         return []
     mean = geometric_mean(ratios)

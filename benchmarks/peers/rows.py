@@ -7,6 +7,8 @@ from typing import Any
 
 from benchmarks.peers.running import VARIANT_COUNTS, Samples
 
+_COLD, _RESTART = ("cold", "Plain, on a new node"), ("restart", "Plain, restarted warm")
+
 
 @dataclass(frozen=True)
 class Row:
@@ -58,12 +60,11 @@ def merged(published: Mapping[str, Any], new: Mapping[str, Any]) -> dict[str, An
 def _node_rows(
     section: str, name: str, part: str, over_cold: float | None, over_restart: float | None
 ) -> Iterator[Row]:
-    cold, restart = ("cold", "Plain, on a new node"), ("restart", "Plain, restarted warm")
     for ours, measure, (peer, beside), target in (
-        ("release", "new node from a release", cold, over_cold),
-        ("release", "new node from a release", restart, over_restart),
-        ("store", "new node from the store", cold, None),
-        ("filling", "filling the store and a record", cold, 1 / 1.05),
+        ("release", "new node from a release", _COLD, over_cold),
+        ("release", "new node from a release", _RESTART, over_restart),
+        ("store", "new node from the store", _COLD, None),
+        ("filling", "filling the store and a record", _COLD, 1 / 1.05),
     ):
         yield Row(
             section, f"{name}: {measure}", f"{ours}: {part}", f"{peer}: {part}", beside, target
@@ -75,6 +76,9 @@ def rows(results: Mapping[str, Any]) -> Iterator[Row]:
         section, name = f"vllm_{model.replace('-', '_')}", f"vLLM, `{model}`"
         yield from _node_rows(section, name, "start", 5, 1 / most)
     yield from _node_rows("linear_attention", "Linear attention, first step", "step", 20, None)
+    for peer, beside in (_COLD, _RESTART):
+        measure = "Linear attention, with imports: new node from a release"
+        yield Row("linear_attention", measure, "release: start", f"{peer}: start", beside, None)
     yield from _node_rows("torch_compile", "`torch.compile`, first step", "step", None, None)
     for measure, part, ours, peer, beside, target in (
         ("in `cute.compile`", "compile", "warm store", "JIT", "DSL JIT", 6),
