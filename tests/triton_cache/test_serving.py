@@ -245,5 +245,7 @@ def test_a_release_serves_whether_or_not_inductor_has_chosen_torchs_ptxas(site):
 
     for env in ({}, inductor):
         assert site.run(program, options=STRICT, **env).printed == first.printed
-    refused = site.run(program, options=STRICT, succeeds=False, TRITON_PTXAS_PATH=users)
+    # Triton 3.9 takes the second of these for Hopper too.
+    chosen = {"TRITON_PTXAS_PATH": users, "TRITON_PTXAS_BLACKWELL_PATH": users}
+    refused = site.run(program, options=STRICT, succeeds=False, **chosen)
     assert "the ptxas differs" in refused.errors
