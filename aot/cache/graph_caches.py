@@ -1,8 +1,8 @@
-"""Carry torch.compile's and vLLM's own caches from a record to the machines that serve a release.
+"""Carry libraries' own caches from a record to the machines that serve a release.
 
-They are pickles, which no worker can make again, and each library keys its own. So they are used
-only under a pin, which covers what those keys leave out. A new node then does what a restart of
-the recording node would.
+No worker can make them again, and each library keys its own. So they are used only under a pin,
+which covers what those keys leave out. A new node then does what a restart of the recording node
+would.
 """
 
 import ctypes
@@ -12,6 +12,7 @@ import os
 import platform
 import re
 import sys
+import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from itertools import chain
@@ -23,16 +24,42 @@ from aot.base.digests import canonical, digest, digest_json
 from aot.cache import PREPARED_VARIABLE
 from aot.cache.release import ServedRelease
 from aot.compilers.interface import as_result
+from aot.errors import CompatibilityError
 from aot.formats import explain
+from aot.formats.artifact import Files
 from aot.formats.record import RecordedCompile, pack_unit
 from aot.model.arch import HOST
 from aot.store.base import check_key
+
+
+def _add_files(top: str, files: Files) -> None:
+    for path, data in files.items():
+        write_file(f"{top}/{check_key(path)}", data, if_absent=True)
+
+
+def _add_folders(top: str, files: Files) -> None:
+    """DeepGEMM fails on a kernel's folder that is not whole, so each appears in one step."""
+    os.makedirs(f"{top}/cache", exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=top) as staged:
+        _add_files(staged, files)
+        for folder in Path(staged).glob("cache/*"):
+            (folder / ".committed").touch()
+            with suppress(OSError):  # It is there already.
+                folder.rename(f"{top}/cache/{folder.name}")
+
+
+def _nvcc_pin() -> dict[str, str]:
+    from aot.compilers import nvcc
+
+    return nvcc.pin(os.environ.get("DG_JIT_NVCC_COMPILER", os.environ.get("DJ_JIT_NVCC_COMPILER")))
 
 
 class _Library(NamedTuple):
     variable: str  # that names its folder
     folder: Callable[[Any], str]  # from the module that `startup.GRAPH_CACHES` names
     kept: str  # a pattern of the paths in it that travel
+    add: Callable[[str, Files], None] = _add_files
+    own_pin: Callable[[], dict[str, str]] = dict
 
 
 # Triton's folder, which may lie inside either, does not travel: its own key misses inputs.
@@ -50,6 +77,18 @@ _LIBRARIES = {
         lambda module: module.VLLM_CACHE_ROOT,
         r"(torch_compile_cache|modelinfos)/(?!.*(triton(_cache)?/|locks/|cache_key_factors)).*",
     ),
+    # A kernel's key has its source, its options and DeepGEMM's own headers. The record has these
+    # compiles too, but DeepGEMM asks for hundreds in turn, and each hit would start a process.
+    "DeepGEMM": _Library(
+        "DG_JIT_CACHE_DIR",
+        lambda module: (
+            os.environ.get("DG_JIT_CACHE_DIR", "").partition(":")[0]
+            or f"{module.envs.VLLM_CACHE_ROOT}/deep_gemm"
+        ),
+        r"cache/[^/]+/kernel\.(cu|cubin)",
+        _add_folders,
+        _nvcc_pin,
+    ),
 }
 # These reach the Triton kernels inside a graph, and are in neither library's key.
 _SETTINGS = re.compile(r"(TRITON|FLA|PTXAS)_(?!.*(DIR|HOME|PATH|CACHE|PRINT))\w+")
@@ -58,7 +97,9 @@ _SETTINGS = re.compile(r"(TRITON|FLA|PTXAS)_(?!.*(DIR|HOME|PATH|CACHE|PRINT))\w+
 def note_pin(name: str) -> None:
     """Leave this process's pin beside the library's folder, for `collect`."""
     if folder := os.environ.get(PREPARED_VARIABLE):
-        write_file(f"{folder}/{name}.pin", canonical(_pin()), if_absent=True)
+        with suppress(CompatibilityError):  # What has no pin does not travel.
+            pin = _pin() | _LIBRARIES[name].own_pin()
+            write_file(f"{folder}/{name}.pin", canonical(pin), if_absent=True)
 
 
 def collect(folder: str) -> Iterator[RecordedCompile]:
@@ -78,13 +119,13 @@ def restore(name: str, module: Any, release: ServedRelease) -> str | None:
     """Add the release's files to the library's folder. If their pin differs, say how."""
     if not (entries := release.named(_kernel(name))):
         return None
-    top = _LIBRARIES[name].folder(module)
-    if not (fitting := [one for one in entries if one.inputs == _pin()]):
-        return explain.difference(_pin(), [one.inputs for one in entries])
+    library = _LIBRARIES[name]
+    top, pin = library.folder(module), _pin() | library.own_pin()
+    if not (fitting := [one for one in entries if one.inputs == pin]):
+        return explain.difference(pin, [one.inputs for one in entries])
     for entry in fitting:
         if not os.path.exists(done := f"{top}/.aot-{entry.key}"):
-            for path, data in release.files(entry).items():
-                write_file(f"{top}/{check_key(path)}", data, if_absent=True)
+            library.add(top, release.files(entry))
             write_file(done, b"")
     return None
 

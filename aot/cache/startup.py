@@ -9,7 +9,11 @@ from aot.cache import PREPARED_VARIABLE, check_in, is_wrapped_here
 from aot.compilers import COMPILERS
 
 # The libraries whose own caches travel in a release, with the module that each needs for that.
-GRAPH_CACHES = {"torch": "torch._inductor.runtime.cache_dir_utils", "vllm": "vllm.envs"}
+GRAPH_CACHES = {
+    "torch": "torch._inductor.runtime.cache_dir_utils",
+    "vllm": "vllm.envs",
+    "DeepGEMM": "vllm.utils.deep_gemm",
+}
 
 
 def activate() -> None:

@@ -16,6 +16,8 @@ _LABELS = {
     "triton": "the toolchain's Triton",
     "host": "the host compiler",
     "files": "a file that it reads",
+    "headers": "a header of the toolkit or the system",
+    "variables": "an option from nvcc's variables",
     "paths": "the path of a source that has `__FILE__` or line information",
     "probes": "a header that it looks for",
     "packages": "the set of installed packages",

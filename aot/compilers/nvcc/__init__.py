@@ -10,6 +10,7 @@ import re
 import subprocess
 from collections.abc import Sequence
 
+from aot.base.digests import digest_json
 from aot.compilers.interface import Cache, Fields
 from aot.compilers.nvcc import toolkit
 from aot.errors import CompatibilityError
@@ -37,6 +38,33 @@ def fingerprint(portable: bool) -> Fields:
         )
     tools = f"#{digest_files(toolkit.tools(nvcc))}"
     return {"nvcc": tools, "version": version[1], "platform": os.uname().machine}
+
+
+def pin(named: str | None) -> dict[str, str]:
+    """Digest all that a command could read without naming it, for a library's own cache.
+
+    `named` is the library's choice of nvcc. Raises `CompatibilityError` if not all can be known.
+    """
+    from aot.compilers.nvcc import command, headers
+
+    try:
+        if not (nvcc := toolkit.resolve(named) if named else toolkit.find()):
+            raise command.NotUnderstood("it is not installed")
+        # Variables can add options to any command, and folders with them.
+        bare = command.parse(["--cubin", "k.cu"], os.environ)
+        folders = [one for one in bare.folders if one not in ("", ".")]
+        if not toolkit.is_whole(nvcc) or not all(map(os.path.isabs, folders)):
+            raise command.NotUnderstood("it is a script, or a variable names a relative folder")
+        host = headers.host_compiler(bare)
+        folders += [*toolkit.include_folders(nvcc), *headers.system_folders(host)]
+    except (command.NotUnderstood, OSError, subprocess.CalledProcessError) as error:
+        raise CompatibilityError(f"nvcc's inputs are not known: {error}.") from None
+    return {
+        "nvcc": f"#{digest_files(toolkit.tools(nvcc))}",
+        "host": f"#{headers.host_digest(host)}",
+        "variables": f"#{digest_json(bare.options)}",
+        "headers": f"#{digest_files(folders)}",
+    }
 
 
 def intercept(cache: Cache) -> None:

@@ -15,7 +15,10 @@ from collections.abc import Mapping
 from aot.compilers.nvcc import toolkit
 
 # Each of these may name an nvcc.
-_PROGRAMS = "FLASHINFER_NVCC", "DG_JIT_NVCC_COMPILER", "PYTORCH_NVCC", "CUDACXX"
+_PROGRAMS = (
+    *("FLASHINFER_NVCC", "PYTORCH_NVCC", "CUDACXX"),
+    *("DG_JIT_NVCC_COMPILER", "DJ_JIT_NVCC_COMPILER"),
+)
 _SCRIPT = """\
 #!/bin/sh
 case "$AOT_JIT" in 1|[Tt][Rr][Uu][Ee]) ;; *) false ;; esac || exec {nvcc} "$@"
