@@ -156,6 +156,18 @@ def wrap(owner: object, name: str, hook: Callable[..., Any]) -> None:
     setattr(owner, name, replacement)
 
 
+def run_front_end(function: Callable[..., Any], /, *args: Any, **more: Any) -> Any:
+    """Call a function that recurses deeply.
+
+    Python maps and unmaps 16 KiB of its stack each time that a call crosses the end of the last
+    block. This frame is so large that its block has 512 KiB to spare.
+    """
+    return function(*args, **more)
+
+
+run_front_end.__code__ = run_front_end.__code__.replace(co_stacksize=1 << 16)
+
+
 def without_folders(mlir: bytes) -> bytes:
     """Move each source file of MLIR's locations to a folder that no machine has."""
     return re.sub(rb'loc\("[^"]*/(?=[^"/]*":)', b'loc("/source/', mlir)

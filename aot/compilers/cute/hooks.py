@@ -20,7 +20,7 @@ from aot.compilers.cute import internals
 from aot.compilers.cute.call import Invocation, has_only_known_text
 from aot.compilers.cute.internals import BaseDSL, Compiler, Interruption
 from aot.compilers.cute.pending import Engine, PendingModule, parse_module
-from aot.compilers.interface import Cache, wrap
+from aot.compilers.interface import Cache, run_front_end, wrap
 from aot.errors import AotError
 
 
@@ -84,7 +84,7 @@ def _watch(cache: Cache, original: Any, owner: Any, function: Any, /, *a: Any, *
         return original(owner, function, *a, **k)
     _current.is_watched = True
     try:
-        return original(owner, function, *a, **k)
+        return run_front_end(original, owner, function, *a, **k)
     except Exception as error:
         named = function if hasattr(function, "__qualname__") else type(function)
         cache.failed(f"{named.__module__}.{named.__qualname__}".removesuffix(".__call__"), error)

@@ -11,7 +11,7 @@ from triton.compiler.compiler import CompiledKernel, filter_traceback, get_cache
 
 from aot.base.digests import canonical, digest
 from aot.compilers.describe import Explanation
-from aot.compilers.interface import Kind, foreign_patches, without_folders
+from aot.compilers.interface import Kind, foreign_patches, run_front_end, without_folders
 from aot.compilers.triton import lowering
 from aot.formats.artifact import Files
 from aot.inputs.fingerprint import file_digest
@@ -58,7 +58,7 @@ class PendingKernel:
         functions, modules = backend.get_codegen_implementation(options), backend.get_module_map()
         try:
             context = lowering.new_context(backend)
-            module = source.make_ir(target, options, functions, modules, context)
+            module = run_front_end(source.make_ir, target, options, functions, modules, context)
         except Exception as error:
             filter_traceback(error)
             raise
