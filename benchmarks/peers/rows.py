@@ -41,7 +41,7 @@ class Row:
 
 def _sides(run: Mapping[str, Any]) -> Samples:
     sides: Samples = run.get("samples", {})
-    return sides | {f"{seconds} s": [seconds] for seconds in (0.1, 0.3) if sides}
+    return sides | {f"{seconds} s": [seconds] for seconds in (0.1, 0.3, 2) if sides}
 
 
 def merged(published: Mapping[str, Any], new: Mapping[str, Any]) -> dict[str, Any]:
@@ -75,6 +75,8 @@ def rows(results: Mapping[str, Any]) -> Iterator[Row]:
     for model, most in (("dense", 1), ("hybrid", 1.3), ("hybrid-fp8", 1.3)):
         section, name = f"vllm_{model.replace('-', '_')}", f"vLLM, `{model}`"
         yield from _node_rows(section, name, "start", 5, 1 / most)
+    measure = "Triton's front ends in `dense`'s start, from a release"
+    yield Row("vllm_dense", measure, "release: front ends", "2 s", "2 s of CPU", 1)
     yield from _node_rows("linear_attention", "Linear attention, first step", "step", 20, None)
     for peer, beside in (_COLD, _RESTART):
         measure = "Linear attention, with imports: new node from a release"

@@ -1,6 +1,7 @@
 """Start vLLM with random weights, and answer some requests: vllm_start.py MODEL RESULT
 
-RESULT gets the time at which it was ready, and a digest of the greedy answers' tokens.
+RESULT gets the time at which it was ready, the CPU time of Triton's front end until then, and a
+digest of the greedy answers' tokens.
 """
 
 import hashlib
@@ -9,6 +10,24 @@ import sys
 import tempfile
 import time
 from pathlib import Path
+from typing import Any
+
+from aot.base.import_hook import after_import
+
+FRONT_ENDS = Path(sys.argv[2]).with_suffix(".seconds")
+
+
+def time_front_end(compiler: Any) -> None:
+    make_ir = compiler.ASTSource.make_ir
+
+    def timed(*args: object, **more: object) -> object:
+        started = time.thread_time()
+        module = make_ir(*args, **more)
+        with FRONT_ENDS.open("a") as file:
+            print(time.thread_time() - started, file=file)
+        return module
+
+    compiler.ASTSource.make_ir = timed
 
 
 def qwen(architecture: str, kind: str, layers: int, width: int, inner: int) -> dict[str, object]:
@@ -46,6 +65,7 @@ def model(name: str) -> tuple[dict[str, object], dict[str, object]]:
 
 
 def main(name: str, result: str) -> None:
+    FRONT_ENDS.write_text("")
     from vllm import LLM, SamplingParams
 
     config, options = model(name)
@@ -59,7 +79,7 @@ def main(name: str, result: str) -> None:
     options.update(max_model_len=4096, max_num_seqs=64)
     options.update(kv_cache_memory_bytes=2**31, gpu_memory_utilization=0.1)
     engine = LLM(str(folder), load_format="dummy", skip_tokenizer_init=True, **options)
-    ready_at = time.time()
+    found = {"ready_at": time.time(), "front ends": sum(map(float, FRONT_ENDS.read_text().split()))}
 
     def answer(lengths: list[int], **sampling: float) -> list[object]:
         spans = (range(first, first + length) for first, length in enumerate(lengths, 100))
@@ -74,8 +94,10 @@ def main(name: str, result: str) -> None:
         tokens += answer(lengths, temperature=0)
         answer(lengths, top_p=0.9, top_k=20)
     digest = hashlib.sha256(json.dumps(tokens).encode()).hexdigest()[:8]
-    Path(result).write_text(json.dumps({"ready_at": ready_at, "digest": digest}))
+    Path(result).write_text(json.dumps(found | {"digest": digest}))
 
 
+# The engine's process imports this file too.
+after_import("triton.compiler.compiler", time_front_end)
 if __name__ == "__main__":
     main(*sys.argv[1:])
