@@ -48,10 +48,14 @@ def _add_folders(top: str, files: Files) -> None:
                 folder.rename(f"{top}/cache/{folder.name}")
 
 
+def _deep_gemm(setting: str) -> str | None:
+    return os.environ.get(f"DG_JIT_{setting}", os.environ.get(f"DJ_JIT_{setting}"))
+
+
 def _nvcc_pin() -> dict[str, str]:
     from aot.compilers import nvcc
 
-    return nvcc.pin(os.environ.get("DG_JIT_NVCC_COMPILER", os.environ.get("DJ_JIT_NVCC_COMPILER")))
+    return nvcc.pin(_deep_gemm("NVCC_COMPILER"))
 
 
 class _Library(NamedTuple):
@@ -81,10 +85,7 @@ _LIBRARIES = {
     # compiles too, but DeepGEMM asks for hundreds in turn, and each hit would start a process.
     "DeepGEMM": _Library(
         "DG_JIT_CACHE_DIR",
-        lambda module: (
-            os.environ.get("DG_JIT_CACHE_DIR", "").partition(":")[0]
-            or f"{module.envs.VLLM_CACHE_ROOT}/deep_gemm"
-        ),
+        lambda module: (_deep_gemm("CACHE_DIR") or os.path.expanduser("~/.dj")).partition(":")[0],
         r"cache/[^/]+/kernel\.(cu|cubin)",
         _add_folders,
         _nvcc_pin,

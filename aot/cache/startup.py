@@ -8,11 +8,12 @@ from aot.base.import_hook import after_import
 from aot.cache import PREPARED_VARIABLE, check_in, is_wrapped_here
 from aot.compilers import COMPILERS
 
-# The libraries whose own caches travel in a release, with the module that each needs for that.
+# The libraries whose own caches travel in a release, by the module that chooses the folder.
 GRAPH_CACHES = {
-    "torch": "torch._inductor.runtime.cache_dir_utils",
-    "vllm": "vllm.envs",
-    "DeepGEMM": "vllm.utils.deep_gemm",
+    "torch._inductor.runtime.cache_dir_utils": "torch",
+    "vllm.envs": "vllm",
+    "deep_gemm": "DeepGEMM",
+    "vllm.third_party.deep_gemm": "DeepGEMM",
 }
 
 
@@ -34,7 +35,7 @@ def activate() -> None:
     after_import("ray.job_config", _reach_ray)
     # What a library keeps in a dry run does not come from a GPU, and must never be served to one.
     if not arch and (os.environ.get("AOT_JIT_RECORD") or os.environ.get("AOT_JIT_RELEASE")):
-        for name, module in GRAPH_CACHES.items():
+        for module, name in GRAPH_CACHES.items():
             after_import(module, _graph_starter(name))
 
 

@@ -186,11 +186,10 @@ def test_a_record_is_built_without_its_sources_and_serves_elsewhere(folder, tmp_
     assert (built["release"], built["compiled"]) == (release, 2)
 
 
-# This keeps its kernels as DeepGEMM does under vLLM, with a key that ignores the headers.
+# This keeps its kernels as DeepGEMM does, with a key that ignores the headers.
 DEEP_GEMM = """\
-import os, pathlib, subprocess, tempfile
-from vllm.utils.deep_gemm import envs
-top = pathlib.Path(os.environ.get("DG_JIT_CACHE_DIR") or f"{envs.VLLM_CACHE_ROOT}/deep_gemm")
+import deep_gemm, os, pathlib, subprocess, tempfile
+top = pathlib.Path(os.environ.get("DG_JIT_CACHE_DIR") or pathlib.Path.home() / ".dj")
 if not (top / "cache/fill.1/.committed").exists():
     (top / "cache").mkdir(parents=True, exist_ok=True)
     own = pathlib.Path(tempfile.mkdtemp(dir=top))
@@ -205,13 +204,12 @@ print((top / "cache/fill.1/kernel.cubin").read_text())
 
 def test_deepgemms_folder_travels_only_while_nvcc_would_read_the_same(folder):
     folder.write("program.py", DEEP_GEMM)
-    folder.write("vllm/utils/deep_gemm.py", "import vllm.envs as envs")
-    folder.write("vllm/envs.py", "import os\nVLLM_CACHE_ROOT = os.environ['VLLM_CACHE_ROOT']")
+    folder.write("deep_gemm.py", "")
 
     def start(node, *options, step=0):
         env = {"CPATH": folder.root / "second", "NVCC_APPEND_FLAGS": f"-DSTEP={step}"}
         script = f"{sys.executable} program.py | grep -oP 'mov.*, \\K[0-9]+'"
-        done = folder.run(script, *options, VLLM_CACHE_ROOT=folder.root / node, **env)
+        done = folder.run(script, *options, HOME=folder.root / node, **env)
         reasons = [one["reason"] for one in done.report["unused_caches"]]
         return int(done.printed), *done.counts, reasons
 
@@ -220,7 +218,7 @@ def test_deepgemms_folder_travels_only_while_nvcc_would_read_the_same(folder):
     assert run(build, folder.root, **folder.env()).returncode == 0
     served = "--release", "latest"
     assert start("b", *served, "--on-miss", "error") == (1, 0, 0, [])
-    next(folder.root.glob("b/deep_gemm/.aot-*")).unlink()
+    next(folder.root.glob("b/.dj/.aot-*")).unlink()
     assert start("b", *served, "--on-miss", "error") == (1, 0, 0, [])
     assert start("c", *served, step=5) == (6, 0, 1, ["an option from nvcc's variables differs"])
     folder.write("second/value.h", "#define VALUE 2")
