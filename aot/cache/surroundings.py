@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 from aot.base.logs import warn_once
 from aot.cache import PREPARED_VARIABLE, WRAPPED_VARIABLE, is_wrapped_here
 from aot.cache.settings import Settings
-from aot.compilers import COMPILERS, OTHER_CACHES_OFF
+from aot.compilers import COMPILERS, OTHER_CACHES_OFF, RECORD_FOLDER
 from aot.compilers.interface import compiler_named
 from aot.errors import UsageError
 from aot.store import cache_home
@@ -62,8 +62,7 @@ def prepare(settings: Settings) -> dict[str, str]:
     """Return the variables to set. Give them to `finish` when the program has ended."""
     found = {PREPARED_VARIABLE: "", **_wrap(settings)}
     if settings.record or settings.arch:
-        # Its name is hidden, as those of the libraries' usual folders are.
-        folder = found[PREPARED_VARIABLE] = tempfile.mkdtemp(prefix=".aot-record-")
+        folder = found[PREPARED_VARIABLE] = tempfile.mkdtemp(prefix=RECORD_FOLDER)
         base = os.environ.get("FLASHINFER_WORKSPACE_BASE") or os.path.expanduser("~")
         downloads = os.environ.get("FLASHINFER_CACHE_DIR") or f"{base}/.cache/flashinfer"
         found["FLASHINFER_CUBIN_DIR"] = os.environ.get(

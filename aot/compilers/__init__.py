@@ -23,3 +23,6 @@ OTHER_CACHES_OFF = {
     "CUDNN_FRONTEND_DISABLE_COMPILED_CACHE": "1",
     "MM_SPARSE_ATTN_AOT_DISABLE": "1",
 }
+# Under a record, libraries keep their caches in a temporary folder whose name starts like this.
+# It is hidden, as their usual folders are.
+RECORD_FOLDER = ".aot-record-"

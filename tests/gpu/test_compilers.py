@@ -19,7 +19,7 @@ def test_a_new_node_compiles_and_tunes_nothing(torch, tmp_path):
 
     def start(node, *options):
         folders = "XDG_CACHE_HOME", "TRITON_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR"
-        env = {name: tmp_path / node / name for name in folders}
+        env = {name: tmp_path / node / name for name in folders} | {"TMPDIR": tmp_path}
         command = [*AOT, "run", "--store", "store", "--report", "report.json", *options]
         done = run([*command, "--", sys.executable, PROGRAM], tmp_path, **env)
         assert (done.returncode, done.stdout.strip()) == (0, "[12.0]"), done.stderr
@@ -36,3 +36,4 @@ def test_a_new_node_compiles_and_tunes_nothing(torch, tmp_path):
         assert report["by_compiler"]["nvcc"]["hits"] == 1 <= report["tuning_hits"]
     # The graph comes from torch's own cache, with its kernels inside.
     assert 2 <= released["hits"] < cached["hits"]
+    assert not list(tmp_path.glob(".aot-record-*"))

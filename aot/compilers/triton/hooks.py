@@ -37,6 +37,7 @@ def install(cache: Cache) -> None:
     def hook_inductor(module: Any) -> None:
         hook = functools.partial(tuning.benchmark_all_configs, cache)
         wrap(module.CachingAutotuner, "benchmark_all_configs", hook)
+        wrap(module.CachingAutotuner, "recheck_autotune_cache", tuning.recheck_autotune_cache)
 
     after_import("torch._inductor.runtime.triton_heuristics", hook_inductor)
     wrap(build, "get_cache_manager", _without_hits)

@@ -5,6 +5,8 @@ picks the same winner, and resets the same arguments, as on the machine that mea
 """
 
 import json
+import os
+import sys
 import time
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -13,6 +15,7 @@ from triton.runtime import driver
 from triton.runtime.jit import JITFunction
 
 from aot.base.digests import digest_json
+from aot.compilers import RECORD_FOLDER
 from aot.compilers.describe import Explanation
 from aot.compilers.interface import Cache, Kind, Result
 from aot.compilers.triton.kernel import kernel_name
@@ -96,6 +99,18 @@ def benchmark_all_configs(cache: Cache, original: Any, tuner: Any, *args: Any, *
         return original(tuner, *args, **more)
 
     return _replay(tuner, "bench", lambda launcher, *args, **more: timings[launcher], run)
+
+
+def recheck_autotune_cache(original: Any, tuner: Any, *args: Any, **more: Any) -> Any:
+    """Wrap the method that a `CachingAutotuner` from a cached graph runs first.
+
+    One from a release would keep its winner in the recording machine's temporary folder.
+    """
+    if f"/{RECORD_FOLDER}" in (tuner.filename or ""):
+        folder = sys.modules["torch._inductor.runtime.cache_dir_utils"].cache_dir()
+        tuner.filename = os.path.join(folder, *tuner.filename.split("/")[-2:])
+        tuner.save_cache_hook = None
+    return original(tuner, *args, **more)
 
 
 def _replay(tuner: Any, method: str, stored: Callable[..., Any], run: Callable[[], Any]) -> Any:
