@@ -90,17 +90,17 @@ def _starts(machine: Machine, package: str, program: str, name: str) -> Samples:
         warming = pool.submit(start("first restart", top / "plain"))
         machine.run(*aot, "build", record, *releases, "--tag", name, "--drop")
         warming.result()
+    sides = {
+        "restart": start("restart", top / "plain"),
+        "store": start("store", None, *cache, "--on-miss", "error"),
+        "release": start("release", None, *releases, "--release", name, "--on-miss=error"),
+    }
     for _ in range(machine.start_rounds):
-        side_by_side(
-            {
-                "restart": start("restart", top / "plain"),
-                "store": start("store", None, *cache, "--on-miss", "error"),
-                "release": start("release", None, *releases, "--release", name, "--on-miss=error"),
-            }
-        )
-    # A plain run tunes for itself, and other winners may round differently. Tokens must agree.
-    compared = list(runs) if package == "vllm" else ["filling", "store", "release"]
-    if len({run["digest"] for side in compared for run in runs[side]}) > 1:
+        side_by_side({side: run for side, run in sides.items() if side not in machine.without})
+    # A plain run tunes for itself, and other winners may round differently. In FP8 that changes
+    # the tokens from one plain node to the next.
+    compared = list(runs) if name in ("dense", "hybrid") else ["filling", "store", "release"]
+    if len({run["digest"] for side in compared for run in runs.get(side, ())}) > 1:
         raise RuntimeError(f"the results of {name} differ between runs")
     return {
         f"{side}: {part}": [run[part] for run in found]

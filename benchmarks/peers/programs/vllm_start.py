@@ -4,6 +4,7 @@ RESULT gets the time at which it was ready, the CPU time of Triton's front end u
 digest of the greedy answers' tokens.
 """
 
+import functools
 import hashlib
 import json
 import sys
@@ -20,6 +21,7 @@ FRONT_ENDS = Path(sys.argv[2]).with_suffix(".seconds")
 def time_front_end(compiler: Any) -> None:
     make_ir = compiler.ASTSource.make_ir
 
+    @functools.wraps(make_ir)  # torch reads its signature.
     def timed(*args: object, **more: object) -> object:
         started = time.thread_time()
         module = make_ir(*args, **more)
@@ -85,9 +87,11 @@ def main(name: str, result: str) -> None:
         spans = (range(first, first + length) for first, length in enumerate(lengths, 100))
         prompts = [{"prompt_token_ids": list(span)} for span in spans]
         settings = SamplingParams(max_tokens=8, detokenize=False, **sampling)
-        return [
-            one.outputs[0].token_ids for one in engine.generate(prompts, settings, use_tqdm=False)
-        ]
+        # Otherwise timing decides the batches, and with them the kernels and the rounding.
+        engine.sleep(level=0)
+        engine.enqueue(prompts, settings, use_tqdm=False)
+        engine.wake_up(tags=["scheduling"])
+        return [one.outputs[0].token_ids for one in engine.wait_for_completion(use_tqdm=False)]
 
     tokens = []
     for lengths in ([7], [300, 41, 1500], [64] * 20):
