@@ -85,7 +85,6 @@ def rows(results: Mapping[str, Any]) -> Iterator[Row]:
     for measure, part, ours, peer, beside, target in (
         ("in `cute.compile`", "compile", "warm store", "JIT", "DSL JIT", 6),
         ("first step", "step", "cold", "JIT", "DSL JIT", 1 / 1.15),
-        ("first step", "step", "warm store", "JIT", "DSL JIT", None),
         ("imports and first step", "imports and step", "warm store", "JIT", "DSL JIT", None),
         (
             "imports and first step",
