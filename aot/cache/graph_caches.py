@@ -23,7 +23,7 @@ from aot.base.atomic import write_file
 from aot.base.digests import canonical, digest, digest_json
 from aot.cache import PREPARED_VARIABLE
 from aot.cache.release import ServedRelease
-from aot.compilers.interface import as_result
+from aot.compilers.interface import as_result, compiler_named
 from aot.errors import CompatibilityError
 from aot.formats import explain
 from aot.formats.artifact import Files
@@ -53,9 +53,8 @@ def _deep_gemm(setting: str) -> str | None:
 
 
 def _nvcc_pin() -> dict[str, str]:
-    from aot.compilers import nvcc
-
-    return nvcc.pin(_deep_gemm("NVCC_COMPILER"))
+    nvcc: Any = compiler_named("nvcc")
+    return dict(nvcc.pin(_deep_gemm("NVCC_COMPILER")))
 
 
 class _Library(NamedTuple):
