@@ -81,7 +81,7 @@ def move(
             last = decode_move(key, record)
             # Sort after the previous move, even if this machine's clock is behind.
             if signer is None or signer.believes_time(name, record):
-                earliest = last.time + _MICROSECOND
+                earliest = round(last.time, 6) + _MICROSECOND  # as its key has it
     is_same = last is not None and last.release == release
     if last and is_same and signer is None:
         return last

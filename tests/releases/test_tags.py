@@ -83,6 +83,16 @@ def test_history_keeps_its_order_when_a_clock_is_behind(project, monkeypatch):
     assert tags.history(store, "prod")[-1].release == project.releases[0]
 
 
+def test_moves_a_microsecond_apart_keep_their_order(tmp_path, monkeypatch):
+    store = open_store(tmp_path, create=True)
+    # At this time, a float has only four steps to a microsecond.
+    monkeypatch.setattr(tags.time, "time", lambda: 1798795000.3817365)
+    releases = [f"{number:064x}" for number in range(300)]
+    for release in releases:
+        tags.move(store, "prod", release)
+    assert [move.release for move in tags.history(store, "prod")] == releases
+
+
 def test_racing_moves_lose_no_history(project):
     code = """if True:
         import sys
