@@ -218,7 +218,9 @@ def test_an_update_keeps_focus_selection_scrolling_and_open_parts_and_shows_an_o
     tip = chart.locator(".tip").inner_text()
     site.redis.stop(signal.SIGTERM)
     try:
-        plant(site.opened, "later", variants=100)
+        # The chart may have begun a new step, and this build must be in the one that is shown.
+        logs = [json.loads(site.opened.get(entry.key)) for entry in site.opened.scan("builds/")]
+        plant(site.opened, "later", variants=100, started=max(log["started"] for log in logs))
         comes(page, "#attention", "The metrics Redis cannot be read")
         comes(page, "#build-cache .figure + p", "of 111 variants")
         assert chart.locator("details").get_attribute("open") is not None
