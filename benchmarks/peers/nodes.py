@@ -97,8 +97,8 @@ def _starts(machine: Machine, package: str, program: str, name: str) -> Samples:
     }
     for _ in range(machine.start_rounds):
         side_by_side({side: run for side, run in sides.items() if side not in machine.without})
-    # A plain run tunes for itself, and other winners may round differently. In FP8 that changes
-    # the tokens from one plain node to the next.
+    # A plain run tunes for itself, and other winners may round differently. In FP8 the block
+    # size of one of Inductor's RMSNorms changes the tokens, even between restarts of a node.
     compared = list(runs) if name in ("dense", "hybrid") else ["filling", "store", "release"]
     if len({run["digest"] for side in compared for run in runs.get(side, ())}) > 1:
         raise RuntimeError(f"the results of {name} differ between runs")
